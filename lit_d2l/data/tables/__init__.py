@@ -1,0 +1,1 @@
+"""From a table as people save it to numbers, and back. No torch here."""

@@ -1,0 +1,33 @@
+"""The errors that a user is meant to read."""
+
+import difflib
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+
+class UsageError(ValueError):
+    """A mistake of the user's. The message is one line that names the cause and the fix."""
+
+
+class DivergedError(RuntimeError):
+    """Training gave a loss that is not a finite number."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest choice, or the first few."""
+    names = list(choices)
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return "choose from " + ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    require(
+        find_spec(module),
+        f"{purpose} needs the {extra!r} extra: run pip install '.[{extra}]' in a clone of lit-d2l",
+    )

@@ -1,0 +1,1 @@
+"""Layers, initialisers, losses and optimizers for stacks of members: plain torch."""
