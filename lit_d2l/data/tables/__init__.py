@@ -1,1 +1,8 @@
-"""From a table as people save it to numbers, and back. No torch here."""
+"""Reading tables as people save them, into arrays of numbers, and writing results back as CSV."""
+
+from lit_d2l.data.tables.schema import Schema, Source, Table, TableOptions
+from lit_d2l.data.tables.streaming import read_table_like
+from lit_d2l.data.tables.training import read_training_table
+from lit_d2l.data.tables.writing import write_csv
+
+__all__ = ["Schema", "Source", "Table", "TableOptions", "read_table_like", "read_training_table", "write_csv"]

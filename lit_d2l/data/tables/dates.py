@@ -1,0 +1,93 @@
+"""Dates as people write them, and the numbers that a model gets from one."""
+
+import re
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from lit_d2l.data.tables.cells import Cells
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_YEAR = r"(?:1[6-9]|2[0-9])\d\d"
+_DATE = re.compile(
+    rf"(?:[a-z]{{3,9}},? )?"  # a weekday
+    rf"(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?|{_YEAR}-(?:0[1-9]|1[0-2])"
+    rf"|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d"  # but 1.2.10 is a version
+    rf"|{_DAY}[-. ]+{_MONTH}[-, ]+(?:\d\d)?\d\d|{_MONTH}[- ](?:{_DAY},? )?{_YEAR})"
+    rf"(?:(?:t|,? +)\d\d?:\d\d.{{0,24}})?",
+    re.IGNORECASE,
+)
+_YEAR_LAST = r"^((?:[A-Za-z]{3,9},? )?)(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+_EPOCH = np.datetime64("1970-01-01", "us")
+
+PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index]] = {
+    "days": lambda dates: (dates - _EPOCH) / np.timedelta64(1, "D"),
+    "month": lambda dates: dates.month,
+    "day": lambda dates: dates.day,
+    "weekday": lambda dates: dates.dayofweek,
+    "hour": lambda dates: dates.hour + dates.minute / 60,
+}
+
+
+def date_share(cells: Cells) -> float:
+    """The share of a column's distinct values that look like dates."""
+    texts = cells.sample if cells.is_text else []
+    return sum(bool(_DATE.fullmatch(text.strip())) for text in texts) / max(len(texts), 1)
+
+
+def date_part(dates: pd.DatetimeIndex, part: str) -> np.ndarray:
+    return np.asarray(PARTS[part](dates), np.float64)
+
+
+def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, bool | None]:
+    """The dates (in UTC where they have a zone), and whether the day is first if that is known."""
+    distinct, index = cells.distinct
+    texts = pd.Series(distinct, dtype="str").str.normalize("NFKC").str.strip()
+    if (year_last := texts.str.match(_YEAR_LAST)).any():
+        fields = texts[year_last].str.extract(_YEAR_LAST)
+        day_first = _day_is_first(cells, fields) if day_first is None else day_first
+        day, month = (fields[1], fields[3]) if day_first else (fields[3], fields[1])
+        year = fields[4].astype(int)
+        year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))  # as strptime does
+        clock = texts[year_last].str.replace(_YEAR_LAST, "", regex=True)
+        texts[year_last] = year.astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock
+
+    dates = _parsed(texts.where(texts.str.match(r"\d{4}")), "ISO8601")  # pandas would also accept "now"
+    unread = texts[dates.isna()]
+    spelt_out = unread[
+        [bool(_DATE.fullmatch(text)) and not re.match(r"\d{4}.(1[3-9]|[2-9]\d)", text) for text in unread]
+    ]
+    dates[spelt_out.index] = _parsed(spelt_out, "mixed")
+
+    wrong = np.zeros(len(distinct), bool)
+    for position in np.flatnonzero(dates.isna()):
+        wrong[position] = not cells.is_missing(distinct[position])
+    if wrong.any():
+        order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
+        flags = "list it in --data.missing, or list the column in --data.categories or --data.drop"
+        raise cells.error(wrong[index], f"is not a date{order}", flags, "write it as YYYY-MM-DD")
+    if cells.codes:
+        dates[[cells.is_missing(text) for text in distinct]] = pd.NaT
+    return pd.DatetimeIndex(dates)[index], day_first
+
+
+def _parsed(texts: pd.Series, form: str) -> pd.Series:
+    with warnings.catch_warnings(action="ignore"):  # about unknown zones, whose dates are reported as unread
+        dates = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    return dates.dt.tz_localize(None).dt.as_unit("us")
+
+
+def _day_is_first(cells: Cells, fields: pd.DataFrame) -> bool | None:
+    first, second = fields[1].astype(int), fields[3].astype(int)
+    if (first > 12).any() or (second > 12).any():
+        return bool((first > 12).sum() >= (second > 12).sum())
+    if (fields[2] == ".").all():  # nobody writes the month first with dots
+        return True
+    if (first == second).all():
+        return None
+    ambiguous = np.isin(cells.distinct[1], fields.index[first != second])
+    flags = "set --data.day_first to true or false"
+    raise cells.error(ambiguous, "may have the day or the month first", flags, "write dates as YYYY-MM-DD")

@@ -1,0 +1,175 @@
+"""CSV and TSV files. Python's csv module studies the first lines, and Arrow reads the rest."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+from charset_normalizer import from_bytes
+
+from lit_d2l.data.tables.layout import (
+    HEAD_RECORDS,
+    data_rows,
+    filled,
+    find_header,
+    first_data_record,
+    is_blank,
+)
+from lit_d2l.data.tables.limits import check_columns
+from lit_d2l.data.tables.names import Header, counted, shown
+from lit_d2l.data.tables.numbers import decimal_mark
+from lit_d2l.data.tables.reader import Reader, Request
+from lit_d2l.errors import UsageError, require
+
+SEPARATORS = (",", ";", "\t", "|")
+HEAD_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The first records of a file, as one separator splits them."""
+
+    separator: str
+    records: list[list[str]]
+    ends: list[int]  # the line on which each record ends
+    header: int
+    fit: tuple[int, float, int]  # larger for the likelier separator
+
+
+def open_delimited(path: Path, request: Request) -> Reader:
+    with pa.input_stream(path) as stream:
+        start = stream.read(HEAD_BYTES)
+    if len(start) == HEAD_BYTES:  # cut between characters, in UTF-16 too
+        start = start[: (max(start.rfind(b"\n"), start.rfind(b"\r")) + 1) & ~1] or start
+    encoding = _encoding(path, start, request)
+    with io.TextIOWrapper(io.BytesIO(start), encoding, newline="") as text:
+        lines = list(islice(text, 10 * HEAD_RECORDS))
+    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+
+    given = [request.separator] if request.separator else []
+    separators = given if given and request.training else dict.fromkeys([*given, *SEPARATORS])
+    heads = [head for separator in separators if (head := _split(lines, separator, request))]
+    require(heads, f"{path} holds no table: it needs a row of column names, then rows of data")
+    head = max(heads, key=lambda head: head.fit)
+    names = head.records[head.header]
+    check_columns(str(path), len(names))
+
+    notes = (
+        [f"read as {encoding}; if letters look wrong, set --data.encoding"] if encoding == "cp1252" else []
+    )
+    first = first_data_record(head.records, head.header, notes)
+    body = [record for record in head.records[first:] if not _is_aside(record)]
+    # A separator may end the header alone, or each of the other rows.
+    named = max(index + 1 for index, name in enumerate(names) if name.strip())
+    width = max(named, Counter(map(len, body)).most_common(1)[0][0] if body else 0)
+    check_columns(str(path), width)
+    batches = _batches(path, encoding, head.separator, head.ends[first - 1], width, min(width, len(names)))
+    has_rows = any(line.strip() for line in lines[head.ends[first - 1] :])
+    decimal = decimal_mark({cell for record in body for cell in record[:200]})
+    return Reader(
+        Header(str(path), names[:width]),
+        (batch.columns for batch in data_rows(batches if has_rows else (), notes)),
+        expected_rows=path.stat().st_size * (start.count(b"\n") or start.count(b"\r")) // len(start),
+        separator=head.separator,
+        decimal=decimal or ("." if head.separator == "," else None),
+        notes=notes,
+    )
+
+
+def _encoding(path: Path, start: bytes, request: Request) -> str:
+    if request.encoding and request.training:
+        return request.encoding
+    candidates = ["utf_8", "utf_16", "utf_32", request.encoding or "cp1252"]
+    match = from_bytes(
+        start, cp_isolation=candidates, steps=1, threshold=10, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise UnicodeError
+    return match.encoding
+
+
+def _split(lines: list[str], separator: str, request: Request) -> _Head | None:
+    records, ends = [], []
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    with suppress(csv.Error):  # a huge field ends the head early
+        for record in islice(reader, HEAD_RECORDS):
+            records.append(record)
+            ends.append(reader.line_num)
+    if not any(map(filled, records)):
+        return None
+    header, found = find_header(records, request.names)
+    width = len(records[header])
+    widths = [len(record) for record in records[header:] if record]
+    return _Head(
+        separator, records, ends, header, (found, (width > 1) * widths.count(width) / len(widths), width)
+    )
+
+
+def _is_aside(record: list[str]) -> bool:
+    """Whether a line that does not fit the table is an empty one, a comment or the end of a code fence."""
+    return not filled(record) or record[0].startswith(("#", "```", "\x1a"))
+
+
+def _batches(
+    path: Path, encoding: str, separator: str, skipped_lines: int, width: int, named: int
+) -> Iterator[pa.RecordBatch]:
+    misfits: list[pyarrow.csv.InvalidRow] = []
+
+    def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
+        # A first cell such as #123 is no comment, so a comment may not have most of a row's cells.
+        cells = row.text.split(separator)
+        if _is_aside(cells) and (not filled(cells) or 2 * len(cells) <= width):
+            return "skip"
+        misfits.append(row)
+        return "error"
+
+    keys = list(map(str, range(width)))
+    # Each block costs a little for each column, and Arrow reads dozens of blocks ahead.
+    block_size = min(max(width << 14, 2 << 20), 16 << 20)
+    advice = f"check the quotes, and quote cells that hold {separator!r}"
+    try:
+        with pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                column_names=keys,
+                skip_rows=skipped_lines,
+                encoding=encoding,
+                block_size=block_size,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_misfit
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        ) as batches:
+            for batch in filter(len, batches):
+                require(
+                    all(is_blank(column).all() for column in batch.columns[named:]),
+                    f"{path} has {width} cells a row under {counted(named, 'name')}: name every column, {advice}",
+                )
+                swallowed = (batch.column(width - 1)[-1].as_py() or "").splitlines()[1:]
+                require(
+                    not swallowed or any(line.count(separator) < width - 1 for line in swallowed if line),
+                    f"{path} has a quote that never closes, before {shown(''.join(swallowed[:1]))}: close it",
+                )
+                yield batch.select(range(named))
+    except pa.ArrowInvalid as error:
+        if misfits:
+            row = misfits[0]
+            raise UsageError(
+                f"{path}, row {row.number:,}: {shown(row.text)} has {counted(row.actual_columns, 'cell')}"
+                f" where {width} are expected; add or remove cells, {advice}"
+            ) from None
+        if "UTF8" in str(error):
+            raise UnicodeError from error
+        if "straddl" in str(error):
+            raise UsageError(f"{path} has a row longer than {block_size >> 20} MB: {advice}") from None
+        raise

@@ -1,0 +1,70 @@
+"""When two spellings mean the same column or the same level, and how messages list them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from lit_d2l.errors import UsageError, require, suggest
+
+_DECIMAL = re.compile(r"\+?(-?)0*(\d+)(?:\.(\d*?)0*)?")
+_TRUTH = {"true": "1", "false": "0"}
+
+
+def fold(text: str) -> str:
+    """Text without what people do not see as a difference: case, stray spaces or quotes, Unicode forms."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip('"\0\ufeff')
+
+
+def name_key(name: str) -> str:
+    return fold(name).replace(" ", "").replace("_", "")
+
+
+def level_key(text: str) -> str:
+    """One key for 1, 1.0, 01 and True, which a trip through pandas or a spreadsheet turns into each other."""
+    key = fold(text).removesuffix(".")
+    if number := _DECIMAL.fullmatch(key):
+        sign, whole, fraction = number.groups()
+        return f"{sign}{whole}.{fraction}" if fraction else sign + whole
+    return _TRUTH.get(key, key)
+
+
+def shown(text: str) -> str:
+    """A user's text, quoted, on one line and short enough for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(shown, names[:most])) + rest
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+class Header:
+    """A table's column names. Finds one by its exact spelling, or else by its key."""
+
+    def __init__(self, label: str, names: Iterable[str]) -> None:
+        self.label = label
+        # pandas gives a nameless column this name, so a file and its DataFrame agree.
+        self.names = [name.strip() or f"Unnamed: {index}" for index, name in enumerate(names)]
+        self._by_key: dict[str, list[int]] = defaultdict(list)
+        for index, name in enumerate(self.names):
+            self._by_key[name_key(name)].append(index)
+
+    def find(self, name: str, others: Iterable[str] = ()) -> int | None:
+        """The column's index. A column spelt exactly as one of `others` is theirs, and not a loose match."""
+        alike = self._by_key.get(name_key(name), [])
+        found = [index for index in alike if self.names[index] == name.strip()]
+        found = found or [index for index in alike if self.names[index] not in others]
+        require(len(found) < 2, f"{self.label} has {len(found)} columns named {shown(name)}: rename one")
+        return found[0] if found else None
+
+    def resolve(self, name: object, flag: str) -> str:
+        """The table's own spelling of the column that a flag names."""
+        if (index := self.find(str(name))) is None:
+            hint = suggest(str(name), [known[:60] for known in self.names])
+            raise UsageError(f"--data.{flag}: {self.label} has no column {shown(str(name))}; {hint}")
+        return self.names[index]

@@ -1,0 +1,28 @@
+"""What is asked of any kind of source, and what it gives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from lit_d2l.data.tables.names import Header
+
+
+@dataclass(frozen=True)
+class Request:
+    names: Sequence[str]  # columns known to be there, which give away the separator, the sheet and the header
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    training: bool = True  # if not, the three above are only what the training file had
+
+
+@dataclass
+class Reader:
+    header: Header
+    batches: Iterator[Sequence[pa.Array]]  # an array of text or of numbers for each column
+    expected_rows: int  # an estimate, for refusing a huge table before reading it
+    separator: str | None = None
+    decimal: str | None = "."
+    categorical: Sequence[int] = ()  # the columns that the source itself calls categories
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,149 @@
+"""What the user says about a table, what training learns of its columns, and the result."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from lit_d2l.errors import UsageError, require, suggest
+
+Source = str | Path | pd.DataFrame
+Task = Literal["regression", "binary", "multiclass"]
+Kind = Literal["number", "date", "category"]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read a training table. Each field is the flag `--data.FIELD`; see docs/table-files.md."""
+
+    target: str
+    task: Literal["auto", "regression", "binary", "multiclass"] = "auto"
+    drop: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    dates: Sequence[str] = ()
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+    missing: Sequence[float | str] | None = None
+    positive: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    max_levels: int = 256
+
+    def __post_init__(self) -> None:
+        tasks = ("auto", *get_args(Task))
+        require(self.task in tasks, f"--data.task cannot be {self.task!r}: {suggest(str(self.task), tasks)}")
+        require(self.max_levels >= 1, f"--data.max_levels must be at least 1, not {self.max_levels}")
+        require(self.decimal in (None, ".", ","), f"--data.decimal must be '.' or ',', not {self.decimal!r}")
+        for flag in ("drop", "numbers", "categories", "dates", "missing"):
+            value = getattr(self, flag)
+            require(
+                not isinstance(value, str | int | float), f"--data.{flag} takes a list: write [{value!r}]"
+            )
+        if self.separator in ("tab", r"\t"):  # a real tab is hard to type in a shell
+            object.__setattr__(self, "separator", "\t")
+        if (mark := self.separator) is not None:
+            require(
+                len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0',
+                f"--data.separator must be one character such as ';', or 'tab', not {mark!r}",
+            )
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"--data.encoding {self.encoding!r} is unknown: use a name such as utf-8 or cp1252"
+            ) from None
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the file that gives features."""
+
+    name: str
+    kind: Kind
+    unit: str = ""  # numbers: what is written beside them, such as % or $
+    day_first: bool | None = None  # dates: None where the training file did not show it
+    parts: list[str] = field(default_factory=list)  # dates: the parts that vary
+    levels: list[str] = field(default_factory=list)  # categories
+    pooled: bool = False  # categories: the last level stands for all the rare ones
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}:{part}" for part in self.parts] or [self.name]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What training learned about the file's columns. It holds no statistics."""
+
+    target: str
+    task: Task
+    classes: list[str]  # as the user wrote them; binary: [negative, positive]
+    id: str | None
+    columns: list[Column]  # numbers and dates first, then categories
+    target_unit: str = ""
+    missing: list[str] = field(default_factory=list)
+    # How the training file was written: hints for a later file, which may be written otherwise.
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @property
+    def number_names(self) -> list[str]:
+        return [name for column in self.columns if column.kind != "category" for name in column.feature_names]
+
+    @property
+    def category_names(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind == "category"]
+
+    @property
+    def levels(self) -> list[list[str]]:
+        return [column.levels for column in self.columns if column.kind == "category"]
+
+    @property
+    def sources(self) -> list[str]:
+        """For each column of `Table.features`, the file's column that it came from."""
+        return [column.name for column in self.columns for _ in column.feature_names]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "Schema":
+        return cls(**{**state, "columns": [Column(**column) for column in state["columns"]]})
+
+
+@dataclass
+class Table:
+    """Rows as arrays.
+
+    `features` is float64 `(rows, numbers + categories)`. A missing number is NaN. A category is the
+    index of its level, `len(levels)` when missing, and -1 when training never saw it.
+    """
+
+    schema: Schema
+    features: np.ndarray
+    target: np.ndarray | None  # float64, or int64 indices into schema.classes
+    rows: np.ndarray  # each row's 0-based data row in the source
+    ids: np.ndarray | None = None  # text, exactly as in the file
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None  # a key that sorts the rows from the earliest to the latest
+    time_column: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def stack_features(features: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """Put `(rows,)` arrays side by side, in blocks small enough for the strided writes to stay cached."""
+    stacked, block = np.empty((rows, len(features))), 4096
+    for start in range(0, rows, block):
+        stacked[start : start + block] = np.array([values[start : start + block] for values in features]).T
+    return stacked

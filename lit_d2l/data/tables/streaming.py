@@ -1,0 +1,76 @@
+"""Reading a later table, of any length, with the types that training learned."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lit_d2l.data.tables.cells import Cells
+from lit_d2l.data.tables.dates import date_part, read_dates
+from lit_d2l.data.tables.levels import read_levels
+from lit_d2l.data.tables.names import Header, level_key, listed, shown
+from lit_d2l.data.tables.numbers import read_numbers
+from lit_d2l.data.tables.reader import Request
+from lit_d2l.data.tables.schema import Column, Schema, Source, Table, stack_features
+from lit_d2l.data.tables.sources import opened
+from lit_d2l.data.tables.targets import read_target
+from lit_d2l.errors import require
+
+
+def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> Iterator[Table]:
+    """The table in chunks, none of them empty. With `labelled`, rows without a target are left out."""
+    needed = [column.name for column in schema.columns] + [schema.target] * labelled
+    request = Request(needed, schema.separator, schema.encoding, schema.sheet, training=False)
+    codes = frozenset(map(level_key, schema.missing))
+    with opened(source, request) as reader:
+        positions = _locate(reader.header, needed, schema)
+        decimal = reader.decimal or (schema.decimal if reader.separator == schema.separator else None)
+        start = delivered = 0
+        for batch in reader.batches:
+            rows = np.arange(start, start + len(batch[0]))
+            start += len(rows)
+            cells = {
+                name: Cells(name, batch[position], rows, codes, decimal, training=False)
+                for name, position in positions.items()
+            }
+            if len(rows) and (table := _encode(cells, rows, schema, labelled)):
+                delivered += len(table.rows)
+                yield replace(table, notes=reader.notes.copy())
+                reader.notes.clear()
+        lacking = f"rows with a value of {shown(schema.target)}" if start else "rows"
+        require(delivered, f"{reader.header.label} has no {lacking}: add some below the column names")
+
+
+def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]:
+    """Where the needed columns are, and the id if the table has it."""
+    wanted = needed + ([] if schema.id is None else [schema.id])
+    known = {*wanted, schema.target}
+    positions = {name: position for name in wanted if (position := header.find(name, known)) is not None}
+    absent = [name for name in needed if name not in positions]
+    require(
+        not absent,
+        f"{header.label} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}, which the training table had:"
+        f" add {'them' if len(absent) > 1 else 'it'} under the same name",
+    )
+    return positions
+
+
+def _encode(cells: dict[str, Cells], rows: np.ndarray, schema: Schema, labelled: bool) -> Table | None:
+    target = None
+    if labelled:
+        target, present = read_target(cells[schema.target], schema)
+        if not present.any():
+            return None
+        cells, rows = {name: column.keep(present) for name, column in cells.items()}, rows[present]
+    features = [values for column in schema.columns for values in _features(cells[column.name], column)]
+    ids = cells[schema.id].texts() if schema.id in cells else None
+    return Table(schema, stack_features(features, len(rows)), target, rows, ids)
+
+
+def _features(cells: Cells, column: Column) -> list[np.ndarray]:
+    if column.kind == "number":
+        return [read_numbers(cells, column.unit)]
+    if column.kind == "category":
+        return [read_levels(cells, column.levels, column.pooled)]
+    dates, _ = read_dates(cells, column.day_first)
+    return [date_part(dates, part) for part in column.parts]
