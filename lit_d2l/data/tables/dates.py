@@ -20,14 +20,16 @@ _DATE = re.compile(
     rf"(?:(?:t|,? +)\d\d?:\d\d.{{0,24}})?",
     re.IGNORECASE,
 )
-_YEAR_LAST = r"^((?:[A-Za-z]{3,9},? )?)(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+_YEAR_LAST = r"^([A-Za-z]{3,9},? )?([0-9]{1,2})([-/.])([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})\b"
+_SERIAL = r"[1-7][0-9]{4}(\.[0-9]+)?"  # a spreadsheet's count of days, in a column known to hold dates
+_SERIAL_ORIGIN = pd.Timestamp("1899-12-30")
 _EPOCH = np.datetime64("1970-01-01", "us")
 
 PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index]] = {
     "days": lambda dates: (dates - _EPOCH) / np.timedelta64(1, "D"),
     "month": lambda dates: dates.month,
     "day": lambda dates: dates.day,
-    "weekday": lambda dates: dates.dayofweek,
+    "weekday": lambda dates: dates.day_of_week,
     "hour": lambda dates: dates.hour + dates.minute / 60,
 }
 
@@ -47,7 +49,7 @@ def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, 
     distinct, index = cells.distinct
     texts = pd.Series(distinct, dtype="str").str.normalize("NFKC").str.strip()
     if (year_last := texts.str.match(_YEAR_LAST)).any():
-        fields = texts[year_last].str.extract(_YEAR_LAST)
+        fields = texts[year_last].str.extract(_YEAR_LAST, flags=re.ASCII)
         day_first = _day_is_first(cells, fields) if day_first is None else day_first
         day, month = (fields[1], fields[3]) if day_first else (fields[3], fields[1])
         year = fields[4].astype(int)
@@ -55,11 +57,12 @@ def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, 
         clock = texts[year_last].str.replace(_YEAR_LAST, "", regex=True)
         texts[year_last] = year.astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock
 
-    dates = _parsed(texts.where(texts.str.match(r"\d{4}")), "ISO8601")  # pandas would also accept "now"
-    unread = texts[dates.isna()]
-    spelt_out = unread[
-        [bool(_DATE.fullmatch(text)) and not re.match(r"\d{4}.(1[3-9]|[2-9]\d)", text) for text in unread]
-    ]
+    serial = texts.str.fullmatch(_SERIAL)
+    dates = _parsed(texts.where(texts.str.match(r"\d{4}") & ~serial), "ISO8601")  # pandas would accept "now"
+    dates[serial] = _SERIAL_ORIGIN + pd.to_timedelta(texts[serial].astype(float), "D").dt.round("s")
+    # The slow parser is for month names and AM/PM. Given a month over 12, it would swap it with the day.
+    unread = texts[dates.isna() & ~texts.str.match(r"\d{4}.(1[3-9]|[2-9]\d)")]
+    spelt_out = unread[[bool(_DATE.fullmatch(text)) for text in unread]]
     dates[spelt_out.index] = _parsed(spelt_out, "mixed")
 
     wrong = np.zeros(len(distinct), bool)

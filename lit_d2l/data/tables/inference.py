@@ -1,19 +1,17 @@
 """Deciding what a training column is: an id, a number, a date, a category or of no use."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from lit_d2l.data.tables.cells import Cells, as_text
 from lit_d2l.data.tables.dates import PARTS, date_part, date_share, read_dates
 from lit_d2l.data.tables.levels import count_levels, in_order, read_levels
-from lit_d2l.data.tables.names import listed, name_key
+from lit_d2l.data.tables.names import name_key
 from lit_d2l.data.tables.numbers import number_share, read_numbers
 from lit_d2l.data.tables.schema import Column, Kind, TableOptions
-from lit_d2l.errors import UsageError
 
 # With this share of its distinct values, a kind is the column's, and the other values are mistakes.
 # 0, 1, 2 and "3+" stay below it, and are levels.
@@ -41,17 +39,16 @@ def may_be_id(name: str, position: int) -> bool:
 
 def is_id(cells: Cells) -> bool:
     """Whether a column that `may_be_id` is one. Counting up is not enough: a real x may do that."""
-    named = _named_as_id(cells.name)
+    named, text = _named_as_id(cells.name), as_text(cells.array).drop_null()
+    if not named and not cells.is_text:
+        return False
     if number_share(cells)[0] >= MOSTLY:
-        padded = any(re.match(r"\s*0\d", text) for text in cells.sample)
-        if not (named or padded) or not all(
-            re.fullmatch(r"\s*-?\d+(\.0)?\s*", text) for text in cells.sample
-        ):
+        whole = pc.all(pc.match_substring_regex(text, r"^\s*-?\d+(\.0)?\s*$")).as_py()
+        if not whole or not (named or pc.any(pc.match_substring_regex(text, r"^\s*0\d")).as_py()):
             return False
     elif not named and (date_share(cells) >= MOSTLY or _is_prose(cells)):
         return False
-    distinct = len(as_text(cells.array).drop_null().unique())
-    return distinct >= (0.95 if named else 1) * len(cells.array)
+    return len(text.unique()) >= (0.95 if named else 1) * len(cells.array)
 
 
 def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Learned:
@@ -71,39 +68,18 @@ def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Lear
     return _learn_category(cells, options.max_levels, inferred=kind is None, mixed=share > 0.5)
 
 
-def check_for_missing_codes(numbers: Mapping[str, np.ndarray]) -> None:
-    """Stop at a value such as -200 that is frequent, and far from the rest, in several columns."""
-    suspects: dict[float, list[str]] = defaultdict(list)
-    for name, column in numbers.items():
-        sample = column[:: len(column) // 20_000 + 1]
-        values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
-        if len(values) < 3:
-            continue
-        for end, rest in ((0, values[1:]), (-1, values[:-1])):
-            code, low, high = float(values[end]), float(rest[0]), float(rest[-1])
-            # Zero and small positive values are real far more often than they are codes.
-            plausible = code.is_integer() and (code < 0 or code >= 9) and (len(rest) > 3 or abs(code) >= 99)
-            if (
-                plausible
-                and counts[end] >= max(3, len(sample) / 200)
-                and abs(code - float(rest[end])) > high - low
-            ):
-                suspects[code].append(name)
-    if codes := [code for code, names in suspects.items() if len(names) > 1]:
-        spelt = ", ".join(f"{code:.0f}" for code in codes[:5])
-        raise UsageError(
-            f"{codes[0]:.0f} is frequent and far from the other values in {listed(suspects[codes[0]], 3)}: set"
-            f" --data.missing '[{spelt}]' if it stands for a missing value, or --data.missing '[]' to keep it"
-        )
-
-
 def _learn_category(cells: Cells, max_levels: int, inferred: bool, mixed: bool) -> Learned:
     counts = count_levels(cells)
     unused = Column(cells.name, "category")
     if inferred and len(counts) > counts.total() / 2 > 2 and _is_prose(cells):
         return Learned(unused, [], "free text")
     if inferred and len(counts) >= 0.95 * counts.total() > 4:
-        return Learned(unused, [], "text that differs in nearly every row")
+        why = (
+            "numbers mixed with text; see --data.numbers"
+            if mixed
+            else "text that differs in nearly every row"
+        )
+        return Learned(unused, [], why)
     pooled = len(counts) > max_levels
     levels = in_order([level for level, _ in counts.most_common(max_levels)]) + [POOLED_LEVEL] * pooled
     codes = read_levels(cells, levels, pooled)

@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_d2l.data.tables.cells import MISSING_VALUES, as_text
+from lit_d2l.data.tables.cells import MISSING_VALUES
 from lit_d2l.data.tables.names import fold, name_key, shown
-from lit_d2l.data.tables.numbers import parse_number
+from lit_d2l.data.tables.numbers import parse_either
 
 Record = Sequence[str]
 HEAD_RECORDS = 60  # the header is looked for among these
+NO_TABLE = "holds no table: it needs a row of column names, then rows of data"
+_EMPTY_ROWS = "skipped rows whose every cell is empty"
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "合计", "合計"}
 
 
@@ -24,34 +26,41 @@ def find_header(head: Sequence[Record], wanted: Collection[str]) -> tuple[int, i
     sizes = [filled(record) for record in head]
     usual = sorted(size for size in sizes if size)[-max(1, np.count_nonzero(sizes) // 4)]
     keys = set(map(name_key, wanted))
-    candidates = []
-    for index, record in enumerate(head):
-        if 2 * sizes[index] >= min(usual, 2 * len(keys)) and (keys or sizes[index]):
-            found = len(keys.intersection(map(name_key, record)))
-            candidates.append((found, 2 * sizes[index] > usual, -index))
-        if sizes[index] >= usual and sum(map(_is_number, record)) > 0:
-            break  # the data has begun
-    found, _, index = max(candidates or [(0, False, -sizes.index(max(sizes)))])
-    return -index, found
+    best = (-1, False, 0)
+    table_began = False
+    for index, (record, size) in enumerate(zip(head, sizes, strict=True)):
+        # A row of data may hold a wanted name too, as when the user gave a class for the target.
+        if size and not (table_began and _looks_like_data(record, head)):
+            best = max(best, (len(keys.intersection(map(name_key, record))), 2 * size > usual, -index))
+        table_began |= size >= max(usual - 1, 2)
+    return -best[2], best[0]
 
 
 def first_data_record(head: Sequence[Record], header: int, notes: list[str]) -> int:
     """The index of the record after the header, or after the row of units below it."""
     if any(map(filled, head[:header])):
-        notes.append(f"skipped the text above the header, which is row {header + 1}")
+        notes.append(
+            f"skipped the text above the header, which begins with {shown(max(head[header][:2], key=bool))}"
+        )
     body = head[header + 1 : header + 7]
-    if len(body) < 2 or any(map(_is_number, body[0])):
+    if len(body) < 2 or len(body[0]) < 2 or any(map(_is_number, body[0])):
         return header + 1
     below = [record for record in body[1:] if len(record) == len(body[0])]
-    words = [column for column, cell in enumerate(body[0]) if fold(cell) not in MISSING_VALUES]
-    if not words or not all(any(_is_number(record[column]) for record in below) for column in words):
+    units = {column: fold(cell) for column, cell in enumerate(body[0]) if cell.strip()}
+    words = [column for column, unit in units.items() if unit.strip("-")]
+    if not units or not MISSING_VALUES.isdisjoint(units[column] for column in words):
         return header + 1
-    notes.append(f"skipped a row of units below the header, with {shown(body[0][words[0]])} in it")
+    if not all(any(_is_number(record[column]) for record in below) for column in words):
+        return header + 1
+    notes.append("skipped the row below the header, which holds units and no data")
     return header + 2
 
 
 def data_rows(batches: Iterable[pa.RecordBatch], notes: list[str]) -> Iterator[pa.RecordBatch]:
-    for batch in map(_without_empty_rows, batches):
+    for whole in batches:
+        batch = _without_empty_rows(whole)
+        if batch.num_rows < whole.num_rows and _EMPTY_ROWS not in notes:
+            notes.append(_EMPTY_ROWS)
         if _ends_in_total(batch):
             notes.append("skipped a row of totals")
             batch = batch.slice(0, batch.num_rows - 1)
@@ -78,20 +87,22 @@ def _ends_in_total(batch: pa.RecordBatch) -> bool:
     if batch.num_rows < 3:
         return False
     last = [column[-1].as_py() or "" for column in batch.columns]
-    if not any(fold(cell).rstrip(":") in _TOTALS for cell in last):
+    if _TOTALS.isdisjoint(cell.strip(" :").lower() for cell in last):
         return False
     for column, cell in zip(batch.columns, last, strict=True):
         if _is_number(cell):
-            *above, total = (_value(text) or 0 for text in as_text(column).fill_null("").to_pylist())
+            parsed = map(parse_either, column.fill_null("").to_pylist())
+            *above, total = (number[0] if number else 0 for number in parsed)
             if total >= 0.99 * sum(above) > max(above):
                 return True
     return False
 
 
-def _value(text: str) -> float | None:
-    number = parse_number(text, ".") or parse_number(text, ",")
-    return number[0] if number else None
+def _looks_like_data(record: Record, head: Sequence[Record]) -> bool:
+    """Whether the record has a number, or a cell that recurs in its column."""
+    pairs = (pair for other in head if other is not record for pair in zip(record, other, strict=False))
+    return any(map(_is_number, record)) or any(cell.strip() and cell == other for cell, other in pairs)
 
 
 def _is_number(text: str) -> bool:
-    return _value(text) is not None
+    return parse_either(text) is not None

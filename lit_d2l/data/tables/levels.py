@@ -45,7 +45,8 @@ def in_order(levels: Sequence[str]) -> list[str]:
 
 def read_levels(cells: Cells, levels: Sequence[str], pooled: bool = False) -> np.ndarray:
     """Each cell's level, or `len(levels)` if it is missing. Any other is the pooled level, or UNSEEN."""
-    known = dict.fromkeys(MISSING_LEVELS | cells.codes, len(levels))
+    # Unless it is a level, "None" is missing: pandas made it so in a DataFrame that training may have read.
+    known = dict.fromkeys(MISSING_LEVELS | cells.codes | {"none"}, len(levels))
     known |= {level_key(level): code for code, level in enumerate(levels)}
     unknown = len(levels) - 1 if pooled else UNSEEN
     texts, index = cells.distinct

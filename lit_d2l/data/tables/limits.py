@@ -17,4 +17,4 @@ def check_columns(label: str, columns: int) -> None:
 
 
 def check_cells(label: str, cells: int, limit: int = MAX_CELLS) -> None:
-    require(cells <= limit, f"{label} has more than the limit of {limit:,} cells: use a part of its rows")
+    require(cells <= limit, f"{label} has more than the limit of {limit:,} cells: remove rows or columns")

@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from lit_d2l.errors import UsageError, require, suggest
 
-_DECIMAL = re.compile(r"\+?(-?)0*(\d+)(?:\.(\d*?)0*)?")
+_DECIMAL = re.compile(r"\+?(-?)(\d+)(?:\.(\d*))?")
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -20,12 +21,13 @@ def name_key(name: str) -> str:
     return fold(name).replace(" ", "").replace("_", "")
 
 
+@lru_cache(4096)
 def level_key(text: str) -> str:
     """One key for 1, 1.0, 01 and True, which a trip through pandas or a spreadsheet turns into each other."""
     key = fold(text).removesuffix(".")
     if number := _DECIMAL.fullmatch(key):
-        sign, whole, fraction = number.groups()
-        return f"{sign}{whole}.{fraction}" if fraction else sign + whole
+        sign, whole, fraction = number.groups("")
+        return f"{sign}{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".removesuffix(".")
     return _TRUTH.get(key, key)
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lit_d2l.data.tables.cells import MISSING_VALUES, Cells
 
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)", re.ASCII)
+_PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)", re.ASCII)
 _DRESSED = re.compile(
     r"(?P<sign>[+-]?)(?P<currency>(?:[A-Z]{0,2}\$|[€£¥₹₩₽]) ?)?(?P<inner_sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]{0,400}\d)?[.,]?(?:[eE][+-]?\d+)?)(?P<trailing_sign>-?)"
@@ -47,6 +47,11 @@ def parse_number(text: str, decimal: str) -> tuple[float, str] | None:
     return None if minuses > 1 else (-value if minuses else value, unit)
 
 
+def parse_either(text: str) -> tuple[float, str] | None:
+    """For telling numbers from words, while the decimal mark is still unknown."""
+    return parse_number(text, ".") or parse_number(text, ",")
+
+
 def decimal_mark(texts: Iterable[str]) -> str | None:
     """The mark under which more of the texts are numbers. 1.234 and 12 are numbers under both."""
     marked = [text for text in texts if "." in text or "," in text]
@@ -56,9 +61,9 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 def number_share(cells: Cells) -> tuple[float, str]:
     """The share of a column's distinct values that are numbers in one unit, and that unit."""
-    if not cells.is_text or not cells.sample:
+    if not cells.is_text or plain_numbers(cells.array) is not None or not cells.sample:
         return 1.0, ""
-    parsed = [parse_number(text, ".") or parse_number(text, ",") for text in cells.sample]
+    parsed = list(map(parse_either, cells.sample))
     units = Counter(number[1] for number in parsed if number)
     bare = units.pop("", 0)
     unit, count = units.most_common(1)[0] if units else ("", 0)
@@ -70,7 +75,7 @@ def number_share(cells: Cells) -> tuple[float, str]:
 def plain_numbers(text: pa.Array) -> pa.Array | None:
     """The fast way, for text that holds nothing but plain numbers and the usual words for missing."""
     # A cast that fails is slow, so look at a few cells first.
-    start = (cell.strip() for cell in text[:8].to_pylist() if cell)
+    start = (cell.strip() for cell in text.slice(0, 4).to_pylist() if cell)
     if not all(cell in _MISSING or _PLAIN.fullmatch(cell) for cell in start):
         return None
     with suppress(pa.ArrowInvalid):
@@ -104,8 +109,9 @@ def _from_text(cells: Cells, unit: str) -> np.ndarray:
 
     texts, index = cells.distinct
     values, wrong = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+    units = {"", unit, *re.findall(r"%|°?[^\W_]+", cells.name)}  # as in "Humidity (%)"
     for position, cell in enumerate(texts):
-        if (number := parse_number(cell, decimal)) and number[1] in ("", unit):
+        if (number := parse_number(cell, decimal)) and number[1] in units:
             values[position] = number[0]
         else:
             wrong[position] = not cells.is_missing(cell)

@@ -25,7 +25,11 @@ def opened(source: Source, request: Request) -> Iterator[Reader]:
     """A reader. Whatever goes wrong with the file inside the block becomes a UsageError."""
     label = "the DataFrame" if isinstance(source, pd.DataFrame) else str(source)
     try:
-        yield _open_frame(source, label) if isinstance(source, pd.DataFrame) else _open_file(source, request)
+        yield (
+            _open_frame(source, label, request)
+            if isinstance(source, pd.DataFrame)
+            else _open_file(source, request)
+        )
     except UnicodeError as error:
         flag = ", or set --data.encoding (cp1252 for most Windows files)" if request.training else ""
         raise UsageError(f"cannot read {label} as text: save it as CSV in UTF-8{flag}") from error
@@ -43,7 +47,7 @@ def _open_file(source: str | Path, request: Request) -> Reader:
     with path.open("rb") as file:
         signature = file.read(4)
     if signature == b"PAR1" or path.suffix.lower() == ".parquet":
-        return _open_parquet(path)
+        return _open_parquet(path, request)
     # By content, since programs often export text under the name .xls.
     if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         require(path.suffix.lower() != ".zip", f"{path} is an archive: unpack it and give the table inside")
@@ -51,7 +55,7 @@ def _open_file(source: str | Path, request: Request) -> Reader:
     return open_delimited(path, request)
 
 
-def _open_frame(frame: pd.DataFrame, label: str) -> Reader:
+def _open_frame(frame: pd.DataFrame, label: str, request: Request) -> Reader:
     check_columns(label, frame.shape[1])
     # A named index is a column that was set aside, as it would be again in a CSV file.
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
@@ -64,10 +68,11 @@ def _open_frame(frame: pd.DataFrame, label: str) -> Reader:
     categorical = [
         index for index, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.CategoricalDtype)
     ]
-    return Reader(Header(label, map(str, frame.columns)), batches, len(frame), categorical=categorical)
+    header = Header(label, map(str, frame.columns))
+    return Reader(header, batches, len(frame), request.decimal_in_text_cells, categorical=categorical)
 
 
-def _open_parquet(path: Path) -> Reader:
+def _open_parquet(path: Path, request: Request) -> Reader:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path) as file:
@@ -82,9 +87,8 @@ def _open_parquet(path: Path) -> Reader:
 
     fields = [schema.field(index) for index in kept]
     categorical = [index for index, field in enumerate(fields) if pa.types.is_dictionary(field.type)]
-    return Reader(
-        Header(str(path), (field.name for field in fields)), batches(), rows, categorical=categorical
-    )
+    header = Header(str(path), (field.name for field in fields))
+    return Reader(header, batches(), rows, request.decimal_in_text_cells, categorical=categorical)
 
 
 def _batch_rows(columns: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from lit_d2l.data.tables.cells import Cells
 from lit_d2l.data.tables.dates import date_part, read_dates
 from lit_d2l.data.tables.levels import read_levels
-from lit_d2l.data.tables.names import Header, level_key, listed, shown
+from lit_d2l.data.tables.names import Header, counted, level_key, listed, shown
 from lit_d2l.data.tables.numbers import read_numbers
 from lit_d2l.data.tables.reader import Request
 from lit_d2l.data.tables.schema import Column, Schema, Source, Table, stack_features
@@ -20,17 +20,16 @@ from lit_d2l.errors import require
 def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> Iterator[Table]:
     """The table in chunks, none of them empty. With `labelled`, rows without a target are left out."""
     needed = [column.name for column in schema.columns] + [schema.target] * labelled
-    request = Request(needed, schema.separator, schema.encoding, schema.sheet, training=False)
+    request = Request(needed, schema.separator, schema.encoding, schema.sheet, schema.decimal, training=False)
     codes = frozenset(map(level_key, schema.missing))
     with opened(source, request) as reader:
         positions = _locate(reader.header, needed, schema)
-        decimal = reader.decimal or (schema.decimal if reader.separator == schema.separator else None)
         start = delivered = 0
         for batch in reader.batches:
             rows = np.arange(start, start + len(batch[0]))
             start += len(rows)
             cells = {
-                name: Cells(name, batch[position], rows, codes, decimal, training=False)
+                name: Cells(name, batch[position], rows, codes, reader.decimal, training=False)
                 for name, position in positions.items()
             }
             if len(rows) and (table := _encode(cells, rows, schema, labelled)):
@@ -47,11 +46,8 @@ def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]
     known = {*wanted, schema.target}
     positions = {name: position for name in wanted if (position := header.find(name, known)) is not None}
     absent = [name for name in needed if name not in positions]
-    require(
-        not absent,
-        f"{header.label} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}, which the training table had:"
-        f" add {'them' if len(absent) > 1 else 'it'} under the same name",
-    )
+    fix = "add each under the name that it had in the training table"
+    require(not absent, f"{header.label} lacks {counted(len(absent), 'column')}, {listed(absent)}: {fix}")
     return positions
 
 

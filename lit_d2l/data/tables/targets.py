@@ -27,7 +27,7 @@ def learn_target(cells: Cells, options: TableOptions, kind: str | None, notes: l
     regression = options.task == "regression" or (options.task == "auto" and kind == "number")
     guessing = options.task == "auto" and kind is None and options.positive is None
     advice = ""
-    if guessing and share >= MOSTLY:
+    if guessing and share >= MOSTLY and cells.sample:
         values, counts = np.unique(_present(read_numbers(cells, unit)), return_counts=True)
         regression = not _are_classes(cells.name, values, counts)
         if 2 < len(values) <= 30 and not (values % 1).any():
@@ -43,8 +43,8 @@ def learn_target(cells: Cells, options: TableOptions, kind: str | None, notes: l
 
     levels = count_levels(cells)
     classes = in_order(list(levels))
-    if share >= MOSTLY:  # among numbers, a word such as None is no class
-        classes = [label for label in classes if not cells.is_missing(label)] or classes
+    if share >= MOSTLY and cells.sample:  # among numbers, a word such as None is no class
+        classes = [label for label in classes if not cells.is_missing(label)]
     _check_classes(name, classes, levels.total(), options)
     if len(classes) > 2 or options.task == "multiclass":
         notes.append(f"target {name}: {len(classes)} classes, {listed(classes)}{advice}")
@@ -62,7 +62,7 @@ def read_target(cells: Cells, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
         return _present(values), ~np.isnan(values)
     codes = read_levels(cells, schema.classes)
     present = codes != len(schema.classes)
-    if (codes == UNSEEN).any():
+    if (codes == UNSEEN).any() and number_share(cells)[0] >= MOSTLY:  # as in learn_target
         texts, index = cells.distinct
         present &= (codes != UNSEEN) | ~np.array(list(map(cells.is_missing, texts)))[index]
     if (unknown := present & (codes == UNSEEN)).any():

@@ -2,53 +2,81 @@
 
 import re
 import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from lit_d2l.data.tables.layout import HEAD_RECORDS, data_rows, filled, find_header, first_data_record
+from lit_d2l.data.tables.layout import (
+    HEAD_RECORDS,
+    NO_TABLE,
+    data_rows,
+    filled,
+    find_header,
+    first_data_record,
+)
 from lit_d2l.data.tables.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, check_cells, check_columns
 from lit_d2l.data.tables.names import Header, fold, shown
 from lit_d2l.data.tables.reader import Reader, Request
 from lit_d2l.errors import UsageError, require, require_extra, suggest
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    rows: Sequence[Sequence[object]]
+    head: list[list[str]]
+    header: int
+    fit: tuple[int, bool, bool]  # larger for the likelier sheet
 
 
 def open_workbook(path: Path, request: Request) -> Reader:
     require_extra("python_calamine", "excel", f"reading {path.name}")
     from python_calamine import CalamineError, CalamineWorkbook
 
-    best = None
     try:
         _check_size(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            for name in _candidates(workbook.sheet_names, request):
-                rows = workbook.get_sheet_by_name(name).to_python()
-                head = [list(map(_text, row)) for row in rows[:HEAD_RECORDS]]
-                if any(map(filled, head)):
-                    header, found = find_header(head, request.names)
-                    fit = (found, name == request.sheet, filled(head[header]) > 1 and len(rows) > header + 1)
-                    if best is None or fit > best[0]:
-                        best = fit, name, rows, head, header
-            several = len(workbook.sheet_names) > 1
-    except (CalamineError, zipfile.BadZipFile) as error:
+            names = _candidates(workbook.sheet_names, request)
+            sheets = (
+                _study(workbook.get_sheet_by_name(name, load_merged_cells=False), request) for name in names
+            )
+            sheet = max(filter(None, sheets), key=lambda sheet: sheet.fit, default=None)
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise UsageError(f"{path} is not a readable workbook ({shown(str(error))}): save it again") from error
-    if best is None:
-        raise UsageError(f"{path} holds no table: it needs a row of column names, then rows of data")
+    if sheet is None:
+        raise UsageError(f"{path} {NO_TABLE}")
 
-    _, name, rows, head, header = best
-    check_columns(str(path), len(head[header]))
-    notes = (
-        [f"read the sheet {name!r}; --data.sheet chooses another"] if several and not request.sheet else []
-    )
-    body = rows[first_data_record(head, header, notes) :]
+    notes = [f"read the sheet {sheet.name!r}; --data.sheet chooses another"] if len(names) > 1 else []
+    header = Header(str(path), sheet.head[sheet.header])
+    check_columns(header.label, len(header.names))
+    body = sheet.rows[first_data_record(sheet.head, sheet.header, notes) :]
+    decimal = request.decimal_in_text_cells
     columns = [
-        pa.array([_text(cell) or None for cell in column], pa.string()) for column in zip(*body, strict=True)
+        pa.array([_text(cell, decimal) or None for cell in column], pa.string())
+        for column in zip(*body, strict=True)
     ]
-    batches = data_rows([pa.record_batch(columns, names=head[header])] if body else [], notes)
-    return Reader(
-        Header(str(path), head[header]), (batch.columns for batch in batches), len(body), notes=notes
-    )
+    batches = data_rows([pa.record_batch(columns, names=header.names)] if body else [], notes)
+    return Reader(header, (batch.columns for batch in batches), len(body), decimal, notes=notes)
+
+
+def _study(sheet: "CalamineSheet", request: Request) -> _Sheet | None:
+    rows = sheet.to_python()
+    top = next((index for index, row in enumerate(rows) if filled(list(map(_text, row)))), None)
+    if top is None:
+        return None
+    rows = rows[top:]
+    head = [list(map(_text, row)) for row in rows[:HEAD_RECORDS]]
+    header, found = find_header(head, request.names)
+    is_table = filled(head[header]) > 1 and len(rows) > header + 1
+    return _Sheet(sheet.name, rows, head, header, (found, is_table, sheet.name == request.sheet))
 
 
 def _candidates(sheets: list[str], request: Request) -> list[str]:
@@ -60,11 +88,12 @@ def _candidates(sheets: list[str], request: Request) -> list[str]:
     return named
 
 
-def _text(cell: object) -> str:
+def _text(cell: object, decimal: str = ".") -> str:
+    """A cell as a CSV file would hold it, since any column may mix numbers with text."""
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18:
-        cell = int(cell)
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else str(cell).replace(".", decimal)
     return str(cell)
 
 
