@@ -197,3 +197,8 @@ def test_roles():
 def test_wrong_flags_name_the_cause(options, message):
     with pytest.raises(UsageError, match=message):
         read({"colour": ["red", "red", "blue"], "x": [1, None, 3], "y": ["a", "b", "c"]}, **options)
+
+
+@pytest.mark.parametrize("cells", [["18.00.00", "19.00.00"], ["1.2.10", "1.3.11"]])
+def test_clock_times_and_versions_are_not_dates(cells):
+    assert read({"x": cells * 2}).schema.levels == [cells]

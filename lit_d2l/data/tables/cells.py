@@ -16,6 +16,7 @@ MISSING_LEVELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "\\n", 
 # "None" and "-" can be levels, as in "no garage", but they cannot be numbers or dates.
 MISSING_VALUES = MISSING_LEVELS | {"none", "nat", "n.a", "missing", "unknown", "-", "--", "–", "—", "."}
 SAMPLE_ROWS = 1000
+STRAY_FLAGS = "list it in --data.missing, or list the column in --data.categories or --data.drop"
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from lit_d2l.data.tables.cells import Cells
+from lit_d2l.data.tables.cells import STRAY_FLAGS, Cells
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -15,7 +17,8 @@ _YEAR = r"(?:1[6-9]|2[0-9])\d\d"
 _DATE = re.compile(
     rf"(?:[a-z]{{3,9}},? )?"  # a weekday
     rf"(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?|{_YEAR}-(?:0[1-9]|1[0-2])"
-    rf"|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d"  # but 1.2.10 is a version
+    rf"|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d"
+    rf"|(?:(?:0[1-9]|[12]\d|3[01])[-.]){{2}}\d\d"  # but 1.2.10 is a version, and 18.00.00 a time
     rf"|{_DAY}[-. ]+{_MONTH}[-, ]+(?:\d\d)?\d\d|{_MONTH}[- ](?:{_DAY},? )?{_YEAR})"
     rf"(?:(?:t|,? +)\d\d?:\d\d.{{0,24}})?",
     re.IGNORECASE,
@@ -46,35 +49,50 @@ def date_part(dates: pd.DatetimeIndex, part: str) -> np.ndarray:
 
 def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, bool | None]:
     """The dates (in UTC where they have a zone), and whether the day is first if that is known."""
+    if cells.is_text and not cells.codes:
+        with suppress(pa.ArrowInvalid):  # the fast way, for ISO dates. Failing is slow, so try a few first
+            cells.array.slice(0, 16).cast(pa.timestamp("us"))
+            return pd.DatetimeIndex(cells.array.cast(pa.timestamp("us")).to_pandas()), day_first
+
     distinct, index = cells.distinct
     texts = pd.Series(distinct, dtype="str").str.normalize("NFKC").str.strip()
     if (year_last := texts.str.match(_YEAR_LAST)).any():
-        fields = texts[year_last].str.extract(_YEAR_LAST, flags=re.ASCII)
-        day_first = _day_is_first(cells, fields) if day_first is None else day_first
-        day, month = (fields[1], fields[3]) if day_first else (fields[3], fields[1])
-        year = fields[4].astype(int)
-        year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))  # as strptime does
-        clock = texts[year_last].str.replace(_YEAR_LAST, "", regex=True)
-        texts[year_last] = year.astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock
+        texts[year_last], day_first = _with_year_first(texts[year_last], day_first, cells)
+    dates = _parsed_any_way(texts)
 
-    serial = texts.str.fullmatch(_SERIAL)
-    dates = _parsed(texts.where(texts.str.match(r"\d{4}") & ~serial), "ISO8601")  # pandas would accept "now"
-    dates[serial] = _SERIAL_ORIGIN + pd.to_timedelta(texts[serial].astype(float), "D").dt.round("s")
-    # The slow parser is for month names and AM/PM. Given a month over 12, it would swap it with the day.
-    unread = texts[dates.isna() & ~texts.str.match(r"\d{4}.(1[3-9]|[2-9]\d)")]
-    spelt_out = unread[[bool(_DATE.fullmatch(text)) for text in unread]]
-    dates[spelt_out.index] = _parsed(spelt_out, "mixed")
-
-    wrong = np.zeros(len(distinct), bool)
-    for position in np.flatnonzero(dates.isna()):
-        wrong[position] = not cells.is_missing(distinct[position])
-    if wrong.any():
+    missing = np.zeros(len(distinct), bool)
+    for position in np.flatnonzero(dates.isna() | bool(cells.codes)):
+        missing[position] = cells.is_missing(distinct[position])
+    if (wrong := dates.isna().to_numpy() & ~missing).any():
         order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
-        flags = "list it in --data.missing, or list the column in --data.categories or --data.drop"
-        raise cells.error(wrong[index], f"is not a date{order}", flags, "write it as YYYY-MM-DD")
-    if cells.codes:
-        dates[[cells.is_missing(text) for text in distinct]] = pd.NaT
-    return pd.DatetimeIndex(dates)[index], day_first
+        raise cells.error(wrong[index], f"is not a date{order}", STRAY_FLAGS, "write it as YYYY-MM-DD")
+    return pd.DatetimeIndex(dates.mask(missing))[index], day_first
+
+
+def _with_year_first(texts: pd.Series, day_first: bool | None, cells: Cells) -> tuple[pd.Series, bool | None]:
+    """Rewrite 31/12/24 as 2024-12-31, so that no parser picks the order anew for each cell."""
+    fields = texts.str.extract(_YEAR_LAST, flags=re.ASCII)
+    day_first = _day_is_first(cells, fields) if day_first is None else day_first
+    day, month = (fields[1], fields[3]) if day_first else (fields[3], fields[1])
+    year = fields[4].astype(int)
+    year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))  # as strptime does
+    clock = texts.str.replace(_YEAR_LAST, "", regex=True)
+    return year.astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock, day_first
+
+
+def _parsed_any_way(texts: pd.Series) -> pd.Series:
+    serial = texts.str.fullmatch(_SERIAL)
+    year_first = texts.str.match(r"\d{4}") & ~serial  # and not "now", which pandas accepts
+    dates = _parsed(texts.where(year_first), "ISO8601")
+    dates[serial] = _SERIAL_ORIGIN + pd.to_timedelta(texts[serial].astype(float), "D").dt.round("s")
+    for form in ("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"):
+        unread = year_first & dates.isna()
+        dates[unread] = _parsed(texts[unread], form)
+    # The slow parser is for month names. Given a month over 12, it would swap it with the day.
+    rest = texts[dates.isna() & ~texts.str.match(r"\d{4}.(1[3-9]|[2-9]\d)")]
+    spelt_out = rest[[bool(_DATE.fullmatch(text)) for text in rest]]
+    dates[spelt_out.index] = _parsed(spelt_out, "mixed")
+    return dates
 
 
 def _parsed(texts: pd.Series, form: str) -> pd.Series:

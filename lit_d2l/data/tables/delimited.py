@@ -181,8 +181,8 @@ def _parse(
         if misfits:
             row = misfits[0]
             raise UsageError(
-                f"{path}, row {row.number:,}: {shown(row.text)} has {counted(row.actual_columns, 'cell')} where"
-                f" {width} belong; add or remove cells, or quote any with {separator!r} in it"
+                f"{path}, row {row.number:,}: {shown(row.text)} has {counted(row.actual_columns, 'cell')}"
+                f" where {width} belong; add or remove cells, or quote any with {separator!r} in it"
             ) from None
         if "UTF8" in str(error):
             raise UnicodeError from error

@@ -69,17 +69,13 @@ def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Lear
 
 
 def _learn_category(cells: Cells, max_levels: int, inferred: bool, mixed: bool) -> Learned:
-    counts = count_levels(cells)
-    unused = Column(cells.name, "category")
-    if inferred and len(counts) > counts.total() / 2 > 2 and _is_prose(cells):
-        return Learned(unused, [], "free text")
-    if inferred and len(counts) >= 0.95 * counts.total() > 4:
-        why = (
-            "numbers mixed with text; see --data.numbers"
-            if mixed
-            else "text that differs in nearly every row"
+    if inferred and (why := _why_not_a_category(cells)):
+        return Learned(
+            Column(cells.name, "category"),
+            [],
+            "numbers mixed with text; see --data.numbers" if mixed else why,
         )
-        return Learned(unused, [], why)
+    counts = count_levels(cells)
     pooled = len(counts) > max_levels
     levels = in_order([level for level, _ in counts.most_common(max_levels)]) + [POOLED_LEVEL] * pooled
     codes = read_levels(cells, levels, pooled)
@@ -90,6 +86,17 @@ def _learn_category(cells: Cells, max_levels: int, inferred: bool, mixed: bool) 
         remark = f"kept the {max_levels} commonest levels and pooled the rest (--data.max_levels)"
     column = Column(cells.name, "category", levels=levels, pooled=pooled)
     return Learned(column, [codes], _sameness(codes) if levels else "empty", remark)
+
+
+def _why_not_a_category(cells: Cells) -> str:
+    texts, index = cells.distinct
+    counts = np.bincount(index)
+    # A word for missing matters only if it recurs, which spares a look at each of a million texts.
+    missing = [position for position in np.flatnonzero(counts > 1) if cells.is_missing(texts[position])]
+    distinct, rows = len(texts) - len(missing), len(index) - counts[missing].sum()
+    if distinct > rows / 2 > 2 and _is_prose(cells):
+        return "free text"
+    return "text that differs in nearly every row" if distinct >= 0.95 * rows > 4 else ""
 
 
 def _named_as_id(name: str) -> bool:

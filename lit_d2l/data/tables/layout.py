@@ -24,7 +24,7 @@ def filled(record: Record) -> int:
 def find_header(head: Sequence[Record], wanted: Collection[str]) -> tuple[int, int]:
     """The header's index, and how many of the wanted names it holds."""
     sizes = [filled(record) for record in head]
-    usual = sorted(size for size in sizes if size)[-max(1, np.count_nonzero(sizes) // 4)]
+    usual = int(np.quantile([size for size in sizes if size], 0.75, method="higher"))
     keys = set(map(name_key, wanted))
     best = (-1, False, 0)
     table_began = False

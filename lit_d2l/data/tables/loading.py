@@ -1,7 +1,8 @@
 """Holding a whole table in memory, column by column, in as little of it as possible."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -26,7 +27,7 @@ def load_columns(
     chunks: dict[str, list[pa.Array]] = {name: [] for name in names if name not in skipped}
     plain = {name for name in chunks if name not in verbatim and reader.decimal == "."}
     cells = 0
-    for batch in reader.batches:
+    for batch in _read_ahead(reader.batches):
         cells += sum(map(len, batch))
         check_cells(label, cells)
         for name, array in zip(names, batch, strict=True):
@@ -45,3 +46,12 @@ def joined(chunks: list[pa.Array]) -> pa.Array:
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = list(map(as_text, chunks))
     return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+
+
+def _read_ahead(batches: Iterator[Sequence[pa.Array]]) -> Iterator[Sequence[pa.Array]]:
+    """Split the next batch while this one is converted. Arrow releases the GIL for both."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, ())
+        while batch := coming.result():
+            coming = thread.submit(next, batches, ())
+            yield batch

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_d2l.data.tables.cells import MISSING_VALUES, Cells
+from lit_d2l.data.tables.cells import MISSING_VALUES, STRAY_FLAGS, Cells
 
 _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)", re.ASCII)
 _DRESSED = re.compile(
@@ -116,8 +116,7 @@ def _from_text(cells: Cells, unit: str) -> np.ndarray:
         else:
             wrong[position] = not cells.is_missing(cell)
     if wrong.any():
-        flags = "list it in --data.missing, or list the column in --data.categories or --data.drop"
-        raise cells.error(wrong[index], "is not a number", flags)
+        raise cells.error(wrong[index], "is not a number", STRAY_FLAGS)
     return values[index]
 
 
