@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from lit_d2l.data.tables import TableOptions, limits, read_table_like, read_training_table
+from lit_d2l.data.tables import TableOptions, delimited, limits, read_table_like, read_training_table
 from lit_d2l.errors import UsageError
 
 TEXT = """\
@@ -206,3 +208,16 @@ def test_the_house_files_give_the_textbooks_331_features():
 def test_real_tables_need_only_their_target(name, target, task, id_, time):
     table = read_training_table(real_file(name), TableOptions(target))
     assert (table.schema.task, table.schema.id, table.time_column) == (task, id_, time)
+
+
+def test_nan_in_a_parquet_target_is_missing(tmp_path):
+    pq.write_table(pa.table({"size": [1, 2, 3], "price": [0.0, np.nan, 1.0]}), tmp_path / "table.parquet")
+    table = read_training_table(tmp_path / "table.parquet", PRICE)
+    assert (table.rows.tolist(), table.schema.classes) == ([0, 2], ["0", "1"])
+
+
+def test_a_file_with_more_rows_than_its_size_suggests(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 256)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    text = "price,size\n" + "".join(f"{row},{row:.{50 if row < 9 else 0}f}\n" for row in range(3000))
+    assert read_training_table(saved(tmp_path, text), PRICE).features[:, 0].tolist() == list(range(3000))

@@ -44,7 +44,9 @@ class Cells:
         filled = self.array.drop_null()
         if len(filled) > SAMPLE_ROWS:
             filled = filled.take(np.linspace(0, len(filled) - 1, SAMPLE_ROWS, dtype=np.int64))
-        texts = [text for text in as_text(filled.unique()).to_pylist() if not self.is_missing(text)]
+        texts = [
+            text for text in as_text(filled.unique()).drop_null().to_pylist() if not self.is_missing(text)
+        ]
         if texts or len(self.array) <= SAMPLE_ROWS:
             return texts
         return [text for text in self.distinct[0] if not self.is_missing(text)][:SAMPLE_ROWS]

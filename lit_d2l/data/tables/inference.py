@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from lit_d2l.data.tables.cells import Cells, as_text
+from lit_d2l.data.tables.cells import SAMPLE_ROWS, Cells, as_text
 from lit_d2l.data.tables.dates import PARTS, date_part, date_share, read_dates
 from lit_d2l.data.tables.levels import count_levels, in_order, read_levels
 from lit_d2l.data.tables.names import name_key
@@ -39,12 +39,17 @@ def may_be_id(name: str, position: int) -> bool:
 
 def is_id(cells: Cells) -> bool:
     """Whether a column that `may_be_id` is one. Counting up is not enough: a real x may do that."""
-    named, text = _named_as_id(cells.name), as_text(cells.array).drop_null()
+    named = _named_as_id(cells.name)
     if not named and not cells.is_text:
         return False
+    text = as_text(cells.array).drop_null()
     if number_share(cells)[0] >= MOSTLY:
-        whole = pc.all(pc.match_substring_regex(text, r"^\s*-?\d+(\.0)?\s*$")).as_py()
-        if not whole or not (named or pc.any(pc.match_substring_regex(text, r"^\s*0\d")).as_py()):
+        starts = text.slice(0, SAMPLE_ROWS)
+        padded = pc.any(pc.match_substring_regex(starts, r"^\s*0\d")).as_py()
+        if (
+            not (named or padded)
+            or not pc.all(pc.match_substring_regex(starts, r"^\s*-?\d+(\.0)?\s*$")).as_py()
+        ):
             return False
     elif not named and (date_share(cells) >= MOSTLY or _is_prose(cells)):
         return False

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lit_d2l.data.tables.cells import Cells
 from lit_d2l.data.tables.inference import Learned, is_id, learn_column
-from lit_d2l.data.tables.loading import joined, load_columns
+from lit_d2l.data.tables.loading import load_columns
 from lit_d2l.data.tables.missing_codes import check_for_missing_codes
 from lit_d2l.data.tables.names import counted, level_key, shown
 from lit_d2l.data.tables.notes import remarks, summary
@@ -56,14 +56,14 @@ def read_training_table(source: Source, options: TableOptions) -> Table:
 
 def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[Table, list[Learned]]:
     """A table with everything but its features, and the columns that they may come from."""
-    chunks = load_columns(reader, roles.unused, roles.verbatim)
-    rows = np.arange(sum(map(len, chunks[roles.target])))
+    arrays = load_columns(reader, roles.unused, roles.verbatim)
+    rows = np.arange(len(arrays[roles.target]))
     require(len(rows), f"{reader.header.label} has column names but no rows: add data below them")
     missing = [str(code) for code in options.missing or ()]
     codes = frozenset(map(level_key, missing))
 
     def take(name: str) -> Cells:
-        return Cells(name, joined(chunks.pop(name)), rows, codes, reader.decimal)
+        return Cells(name, arrays.pop(name), rows, codes, reader.decimal)
 
     cells = take(roles.target)
     schema = learn_target(cells, options, roles.kinds.get(roles.target), reader.notes)
@@ -74,7 +74,7 @@ def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[
 
     schema = replace(schema, id=roles.id, missing=missing)
     table = Table(schema, np.empty((len(target), 0)), target, rows[labelled], notes=reader.notes)
-    return table, _assign((take(name).keep(labelled) for name in list(chunks)), roles, options, table)
+    return table, _assign((take(name).keep(labelled) for name in list(arrays)), roles, options, table)
 
 
 def _assign(columns: Iterable[Cells], roles: Roles, options: TableOptions, table: Table) -> list[Learned]:
