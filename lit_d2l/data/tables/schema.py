@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -144,6 +145,10 @@ class Table:
 def stack_features(features: Sequence[np.ndarray], rows: int) -> np.ndarray:
     """Put `(rows,)` arrays side by side, in blocks small enough for the strided writes to stay cached."""
     stacked, block = np.empty((rows, len(features))), 4096
-    for start in range(0, rows, block):
+
+    def fill(start: int) -> None:
         stacked[start : start + block] = np.array([values[start : start + block] for values in features]).T
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(fill, range(0, rows, block)))
     return stacked
