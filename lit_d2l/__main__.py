@@ -1,0 +1,3 @@
+from lit_d2l.cli.main import main
+
+main()

@@ -1,0 +1,66 @@
+"""How to make a fresh module, data module or Trainer, as many times as there are folds and trials."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from lit_d2l.errors import require, suggest
+from lit_d2l.plain import class_path, describe
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A constructor and its arguments.
+
+    Attributes:
+        spelling: The arguments as a configuration file gave them, for those that are objects here.
+    """
+
+    factory: Callable[..., Any]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    spelling: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, factory: Callable[..., Any]) -> "Blueprint":
+        if isinstance(factory, partial) and not factory.args:
+            return cls(factory.func, factory.keywords)
+        return cls(factory)
+
+    @classmethod
+    def recorded_in(cls, instance: Any) -> "Blueprint | None":
+        """The call that made `instance`, if its saved hyper-parameters hold all of it."""
+        settings = {name: value for name, value in instance.hparams.items() if not name.startswith("_")}
+        parameters = inspect.signature(type(instance)).parameters.values()
+        named = {p.name for p in parameters if p.kind not in _VARIADIC}
+        takes_more = any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters)
+        if named <= settings.keys() and (takes_more or settings.keys() <= named):
+            return cls(type(instance), settings)
+        return None
+
+    def build(self) -> Any:
+        # Copies, so that nothing learned by one fold, in a backbone or a callback, reaches the next.
+        return self.factory(**copy.deepcopy(dict(self.settings)))
+
+    def varied(self, section: str, /, **changes: Any) -> "Blueprint":
+        parameters = inspect.signature(self.factory).parameters
+        known = {name for name, p in parameters.items() if p.kind not in _VARIADIC} | self.settings.keys()
+        is_open = not self.settings and len(known) < len(parameters)
+        for name in changes:
+            require(
+                is_open or name in known,
+                f"there is no setting {section}.{name}; {suggest(name, sorted(known))}",
+            )
+        spelling = {name: value for name, value in self.spelling.items() if name not in changes}
+        return Blueprint(self.factory, {**self.settings, **changes}, spelling)
+
+    def arguments(self) -> dict[str, Any]:
+        return {**describe(self.settings), **self.spelling}
+
+    def config(self) -> dict[str, Any]:
+        named = self.factory if hasattr(self.factory, "__qualname__") else type(self.factory)
+        return {"class_path": class_path(named), "init_args": self.arguments()}

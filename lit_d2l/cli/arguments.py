@@ -1,0 +1,68 @@
+"""Rewrites a command line so that the parser reads it as the user meant it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from lit_d2l.cli.recipes import find_config
+from lit_d2l.errors import UsageError, require
+
+#: Lists of column names, in which YAML would read `no` as false and `2020` as a number.
+_NAME_LISTS = ("drop", "numbers", "categories", "dates")
+_SWITCHES = ("--trust",)
+
+
+def pairs(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Each flag with its value, however the two were joined."""
+    waiting = list(args)
+    while waiting:
+        flag, equals, value = (word := waiting.pop(0)).partition("=")
+        if not flag.startswith("-"):
+            yield word, None
+        elif equals:
+            yield flag, value
+        elif waiting and not waiting[0].startswith("--") and flag not in ("-h", "--help", "--print_config"):
+            yield flag, waiting.pop(0)
+        else:
+            yield flag, "true" if flag in _SWITCHES else None
+
+
+def value_of(wanted: str, args: Sequence[str]) -> str | None:
+    return next((value for flag, value in reversed(list(pairs(args))) if flag == wanted), None)
+
+
+def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
+    """Put a checkpoint's settings first, then configuration files, then classes, so that a typed flag wins."""
+    configs = [] if stored is None else [f"--config={json.dumps(stored)}"]
+    classes, flags, helps = [], [], []
+    for flag, value in pairs(args):
+        if flag in ("-c", "--config"):
+            require(value, "--config needs a recipe's name or a file; lit-d2l recipes lists the recipes")
+            configs.append(f"--config={_config_argument(str(value))}")
+        elif flag in ("--model", "--data", "--model.class_path", "--data.class_path") and value:
+            classes.append(f"{flag}={value}")
+        elif flag in ("-h", "--help") or flag.startswith("--print_config"):
+            helps.append(flag if value is None else f"{flag}={value}")
+        elif value is None:
+            flags.append(flag)
+        else:
+            is_names = flag.startswith("--data.") and flag.rpartition(".")[2] in _NAME_LISTS
+            flags.append(f"{flag}={json.dumps(_names(flag, value)) if is_names else value}")
+    return configs + classes + flags + helps
+
+
+def _config_argument(name: str) -> str:
+    return name if re.match(r"\s*\{", name) else str(find_config(name))
+
+
+def _names(flag: str, value: str) -> Any:
+    try:
+        names = yaml.load(value, yaml.BaseLoader)  # every scalar stays text
+    except yaml.YAMLError:
+        raise UsageError(
+            f"{flag} takes a list such as '[id,notes]'; quote a name that holds punctuation"
+        ) from None
+    return [names] if isinstance(names, str) else names

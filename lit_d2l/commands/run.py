@@ -1,0 +1,225 @@
+"""The run folder: claiming it, refusing to mix two runs in it, and filling it."""
+
+import contextlib
+import json
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+from lightning.pytorch.utilities import rank_zero_only
+
+from lit_d2l.callbacks.events import EventLog
+from lit_d2l.commands import reporting
+from lit_d2l.commands.model_files import write_model
+from lit_d2l.data.tables import write_csv
+from lit_d2l.errors import DivergedError, UsageError, require
+from lit_d2l.files import PARTIAL_SUFFIX, write_file, writing
+from lit_d2l.plain import describe, flatten
+from lit_d2l.selection.job import Job
+from lit_d2l.selection.journal import LAST, Journal
+from lit_d2l.selection.outcome import mean_curves
+from lit_d2l.selection.result import Result
+
+CONFIG, METRICS, MODEL, REPORT = "config.yaml", "metrics.json", "model.ckpt", "report.html"
+_MARK = "# Written by lit-d2l. Give it to --config to run the same again.\n"
+_OUR_FILES = (CONFIG, METRICS, MODEL, LAST, "oof.csv", "trials.csv", "best.yaml", "study.csv", REPORT)
+_MAY_GROW = ("trainer.max_epochs", "trainer.max_steps", "search.trials", "search.minutes")
+# Where the data lies may change, since its content is checked.
+_MAY_CHANGE = ("data.path", "data.root", "data.test_path", "trainer.enable_progress_bar")
+
+
+def new_run_folder(command: str) -> Path:
+    return Path("runs") / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{command}_{secrets.token_hex(2)}"
+
+
+def is_main_process() -> bool:
+    """Under DDP every rank runs the whole command, and only the first writes or prints."""
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
+def write_config(path: Path, config: Mapping[str, Any]) -> None:
+    write_file(path, _MARK + yaml.safe_dump(dict(config), sort_keys=False))
+
+
+def write_metrics(path: Path, metrics: Mapping[str, Any]) -> None:
+    write_file(path, json.dumps(_finite(metrics), indent=2, allow_nan=False) + "\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Run:
+    """One command's work. Without a folder, or on a finished run, nothing is written.
+
+    Attributes:
+        config: What `config.yaml` holds.
+        writes_to: The folder, if this process is to write there.
+    """
+
+    def __init__(
+        self, folder: Path | None, command: str, job: Job, config: dict[str, Any], started: float
+    ) -> None:
+        self.folder, self.config, self.job = folder, config, job
+        self.journal = Journal(folder, is_main_process(), started)
+        self.writes_to = None
+        if folder is None:
+            return
+        self.journal.header = {"command": command, "config": config, "data": job.data.fingerprint()}
+        if self.journal.saved_header is not None:
+            is_extended = _check_resumable(folder, self.journal.saved_header, self.journal.header)
+            if self.journal.saved_header.get("finished") and not is_extended:
+                self.journal.writable = False
+        elif is_main_process():
+            _check_unused(folder)
+        if self.journal.writable:
+            self.writes_to = folder
+            for leftover in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            write_config(folder / CONFIG, config)
+            if command in ("fit", "cv") and self._logs_events:
+                self.journal.events = EventLog(folder, has_sub_runs=command != "fit")
+
+    @property
+    def _logs_events(self) -> bool:
+        return self.job.flags.get("logger") is not False
+
+    def deliver(self, result: Result) -> Result:
+        """Write a result's files, and mark the run as finished."""
+        folder, result.out = self.writes_to, self.folder
+        if folder is not None:
+            if result.command != "fit":
+                write_csv(folder / "oof.csv", [result.oof])
+            if self._logs_events:
+                self._write_events(folder, result)
+            self.journal.save()
+            write_model(folder / MODEL, result, self.journal.header)
+        result.extras["seconds"] = self.journal.seconds
+        if folder is None and self.journal.saved_header is not None:
+            result.extras["seconds"] = self.journal.saved_header["seconds"]
+        reporting.add_diagnosis(result)
+        self.finish(result.metrics)
+        if folder is not None:
+            reporting.write_report(folder / REPORT, result, self.config)
+        return result
+
+    def finish(self, metrics: Mapping[str, Any]) -> None:
+        if self.writes_to is not None:
+            write_metrics(self.writes_to / METRICS, metrics)
+            self.journal.header["finished"] = True
+            self.journal.save()
+
+    def _write_events(self, folder: Path, result: Result) -> None:
+        events = self.journal.events or EventLog(folder, has_sub_runs=True)
+        for bags in result.outcome.by_fold():
+            events.write_fold(bags[0].split.fold, mean_curves([fit.curves for fit in bags]))
+        events.write_run(result.outcome.curves())
+        config = result.outcome.job.config()
+        settings = dict(
+            flatten({"model": config["model"], "data": config["data"], "seed": config["seed_everything"]})
+        )
+        objective = result.scores.objective
+        finals = {
+            name: result.mean[name]
+            for name in (objective.name, objective.training_name)
+            if name in result.mean
+        }
+        events.write_result(settings, finals)
+
+
+#: Called once the data is read, before any training.
+OnStart = Callable[[Run], None] | None
+
+
+@contextlib.contextmanager
+def open_run(
+    out: str | Path | None, command: str, job: Job, on_start: OnStart, **sections: Any
+) -> Iterator[Run]:
+    """Start the clock, read the data and claim the folder. `sections` join the job's configuration."""
+    started = time.perf_counter()
+    config = {**job.config(), **describe(sections)}
+    folder = None if out is None else Path(out).expanduser()
+    with contextlib.ExitStack() as stack:
+        if folder is not None and is_main_process():
+            stack.enter_context(_locked(folder))
+        run = Run(folder, command, job, config, started)
+        try:
+            if on_start is not None:
+                on_start(run)
+            yield run
+        except (UsageError, DivergedError) as error:
+            if run.writes_to is not None and not (run.writes_to / METRICS).exists():
+                _forget_failure(run.writes_to, error)
+            raise
+
+
+def _forget_failure(folder: Path, error: Exception) -> None:
+    """Leave the folder free for the corrected command."""
+    if isinstance(error, DivergedError):
+        Journal(folder).forget_stacks()
+        (folder / LAST).unlink(missing_ok=True)
+    elif not (folder / LAST).exists():
+        (folder / CONFIG).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    is_new = not folder.exists()
+    lock = filelock.FileLock(folder / ".lock")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"another run is using {folder}; wait for it, or choose another --out") from None
+    try:
+        yield
+    finally:
+        if is_new and [path.name for path in folder.iterdir()] == [".lock"]:
+            (folder / ".lock").unlink()
+            folder.rmdir()
+        lock.release()
+
+
+def _check_unused(folder: Path) -> None:
+    """A run that was killed before its first checkpoint has nothing to lose; anything else has."""
+    present = [name for name in _OUR_FILES if (folder / name).exists()]
+    is_ours = CONFIG in present and (folder / CONFIG).read_bytes().startswith(_MARK.encode())
+    require(
+        not present or (is_ours and METRICS not in present and MODEL not in present),
+        f"{folder} already holds {', '.join(present)}, and no {LAST} to go on from; choose another --out",
+    )
+
+
+def _check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    """Refuse to go on with other settings or data. Return whether more epochs or trials are asked for."""
+    advice = "repeat its settings, or choose another --out"
+    require(saved["command"] == wanted["command"], f"{folder} holds a run of {saved['command']}; {advice}")
+    before, now = dict(flatten(saved["config"])), dict(flatten(wanted["config"]))
+    is_extended = False
+    for name in dict.fromkeys([*now, *before]):
+        old, new = before.get(name), now.get(name)
+        if old == new or name in _MAY_CHANGE:
+            continue
+        if name in _MAY_GROW and _as_limit(new) > _as_limit(old):
+            is_extended = True
+            continue
+        raise UsageError(f"{folder} was run with {name} {old!r}, not {new!r}; {advice}")
+    require(
+        saved["data"] == wanted["data"], f"the data has changed since {folder} was run; choose another --out"
+    )
+    return is_extended
+
+
+def _as_limit(value: float | None) -> float:
+    return math.inf if value is None or value == -1 else value

@@ -1,0 +1,77 @@
+"""A data set as it was read: held once, unscaled, whatever the number of folds."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Rows:
+    """Raw features and targets, with what is known about each row.
+
+    Attributes:
+        x: `(rows, ...)`.
+        y: `(rows, outputs)` of numbers, `(rows,)` of class indices, or None if unlabelled.
+        source_rows: Each row's 0-based place among the data rows of its source.
+        ids: The id column.
+        groups: Rows of one group are never split between training and scoring.
+        times: A key that sorts the rows from past to future.
+    """
+
+    x: Tensor
+    y: Tensor | None
+    source_rows: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    ids: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    _copies: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if not len(self.source_rows):
+            self.source_rows = np.arange(len(self.x))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def targets(self) -> Tensor:
+        assert self.y is not None
+        return self.y
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """The class indices, if the targets are classes."""
+        return None if self.y is None or self.y.is_floating_point() else self.y.numpy()
+
+    def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """`x` and `y` on a device, copied there at most once."""
+        if device not in self._copies:
+            self._copies[device] = self.x.to(device), self.targets.to(device)
+        return self._copies[device]
+
+    def __getitem__(self, index: np.ndarray) -> "Rows":
+        about = (None if column is None else column[index] for column in (self.ids, self.groups, self.times))
+        return Rows(self.x[index], None if self.y is None else self.y[index], self.source_rows[index], *about)
+
+    def fingerprint(self) -> int:
+        """A checksum that changes when the data does."""
+        checksum = 0
+        for array in (self.x.numpy(), self.targets.numpy(), self.groups, self.times):
+            if array is not None:
+                checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return checksum
+
+    @staticmethod
+    def join(chunks: Sequence["Rows"]) -> "Rows":
+        """The chunks of one file as a whole."""
+        first = chunks[0]
+        return Rows(
+            torch.cat([chunk.x for chunk in chunks]),
+            None if first.y is None else torch.cat([chunk.targets for chunk in chunks]),
+            np.concatenate([chunk.source_rows for chunk in chunks]),
+            None if first.ids is None else np.concatenate([np.asarray(chunk.ids) for chunk in chunks]),
+        )

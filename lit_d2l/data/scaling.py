@@ -1,0 +1,39 @@
+"""From raw rows to what a net trains on, by statistics that each fold takes from its own training rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_d2l.data.rows import Rows
+
+#: Named tensors. One fold's have any shape; a stack's gain a first axis of folds.
+Statistics = dict[str, Tensor]
+
+
+class Scaling:
+    """Leaves rows as they are, and shows what a subclass may change."""
+
+    #: Whether finished rows are worth keeping, rather than made again for each batch.
+    is_costly = False
+
+    def measure(self, rows: Rows, train: np.ndarray) -> Statistics:
+        """One fold's statistics."""
+        return {}
+
+    def features(self, x: Tensor, statistics: Statistics) -> Tensor:
+        """Raw `(folds, rows, ...)` to finished float32 `(folds, rows, ...)`."""
+        return x
+
+    def target(self, y: Tensor, statistics: Statistics) -> Tensor:
+        """Raw `(folds, rows, outputs)` numbers to finished ones."""
+        return y
+
+    def in_target_units(self, values: Tensor, statistics: Statistics) -> Tensor:
+        """The inverse of `target`, for `(members, outputs, rows)`."""
+        return values
+
+
+def stack_tensors(parts: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.stack([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,215 @@
+"""Any table: a file or a DataFrame, and the name of its target column."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lit_d2l.data.base import RowsDataModule
+from lit_d2l.data.rows import Rows
+from lit_d2l.data.splitting import Structure
+from lit_d2l.data.table_scaling import TableScaling
+from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
+from lit_d2l.errors import UsageError, require, suggest
+from lit_d2l.nn.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
+from lit_d2l.nn.task import Task
+
+
+class TableDataModule(RowsDataModule):
+    """Infers the task and each column's kind, and yields scaled numbers and one-hot categories."""
+
+    after_reading = frozenset({"batch_size", "scale_target", "metric", "cutoff"})
+
+    def __init__(
+        self,
+        path: str | pd.DataFrame | None = None,
+        target: str | None = None,
+        test_path: str | pd.DataFrame | None = None,
+        task: Literal["auto", "regression", "binary", "multiclass"] = "auto",
+        metric: Metric | None = None,
+        positive: str | None = None,
+        cutoff: float = 0.5,
+        drop: Sequence[str] = (),
+        numbers: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        dates: Sequence[str] = (),
+        id: str | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        missing: Sequence[float | str] | None = None,
+        separator: str | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        max_levels: int = 256,
+        scale_target: bool = True,
+        **settings: Any,
+    ) -> None:
+        """What to read, and what to predict. All but the first two can be left to inference.
+
+        Args:
+            path: A CSV, TSV, Parquet or Excel file; from Python, a DataFrame too.
+            target: The column to predict.
+            test_path: A second table for `test` and `predict`.
+            task: What kind of target it is.
+            metric: The score that counts; by default rmse, or log_loss for classes.
+            positive: The positive one of two classes.
+            cutoff: The probability from which the positive class is predicted.
+            drop: Columns to leave out.
+            numbers: Columns to read as numbers.
+            categories: Columns to read as categories.
+            dates: Columns to read as dates.
+            id: The column that names each row.
+            group: Rows that agree in this column are never split between training and scoring.
+            time: A date or number column. Splits then hold out the latest rows.
+            missing: Codes that stand for a missing value, such as -200; [] for none.
+            separator: The character between fields.
+            decimal: The decimal mark.
+            day_first: Whether 01/02/2024 is the first of February.
+            encoding: The text encoding.
+            sheet: The sheet of a workbook.
+            max_levels: The most levels that a category keeps; rarer ones share one.
+            scale_target: Train on a standardised target. Scores and predictions keep its own units.
+        """
+        super().__init__(**settings)
+        self._path, self._test_path = (
+            source
+            if source is None or isinstance(source, pd.DataFrame)
+            else str(Path(source).expanduser().absolute())
+            for source in (path, test_path)
+        )
+        self.hparams.update({key: value for key, value in self.settings().items() if isinstance(value, str)})
+        require(target is not None, "name the column to predict with --data.target")
+        require(0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.hparams, "path": self._path, "test_path": self._test_path}
+
+    def source(self) -> Source:
+        if self._path is None:
+            raise UsageError("name the table with --data.path")
+        return self._path
+
+    def test_source(self) -> Source | None:
+        return self._test_path
+
+    @cached_property
+    def _table(self) -> Table:
+        options = {field.name: self.hparams[field.name] for field in dataclasses.fields(TableOptions)}
+        return read_training_table(self.source(), TableOptions(**options))
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._table.schema
+
+    def share_reading(self, other: Self) -> None:
+        self._table = other._table
+        super().share_reading(other)
+
+    def read(self) -> Rows:
+        self._require_same_columns(self.schema)
+        return _as_rows(self._table)
+
+    def _require_same_columns(self, schema: Schema) -> None:
+        require(
+            schema == self._table.schema,
+            "the table's columns or categories are not those that the checkpoint was trained on; "
+            "score another table with test --input, or with lit_d2l.load(...).predict",
+        )
+
+    def read_test(self) -> Rows | None:
+        source = self.test_source()
+        if source is None:
+            return None
+        try:
+            chunks = list(self.read_input(source, labelled=True))
+        except UsageError:
+            chunks = list(self.read_input(source, labelled=False))
+        return Rows.join(chunks)
+
+    def rows_to_predict(self) -> Rows:
+        source = None if self.hparams["test_fraction"] else self.test_source()
+        return (
+            super().rows_to_predict() if source is None else Rows.join(list(self.read_input(source, False)))
+        )
+
+    def read_input(self, source: Source, labelled: bool) -> Iterator[Rows]:
+        return map(_as_rows, read_table_like(source, self.schema, labelled))
+
+    @property
+    def target_name(self) -> str:  # type: ignore[override]
+        return self.schema.target
+
+    @property
+    def id_name(self) -> str | None:  # type: ignore[override]
+        return self.schema.id
+
+    @property
+    def classes(self) -> Sequence[str]:  # type: ignore[override]
+        return self.schema.classes
+
+    @property
+    def notes(self) -> Sequence[str]:  # type: ignore[override]
+        return self._table.notes
+
+    @property
+    def time_column(self) -> str | None:
+        """The column that orders the rows, whether named or noticed."""
+        return self._table.time_column
+
+    def structure_of(self, rows: Rows) -> Structure:
+        # An order that was only noticed does not change the splits; `cv` scores it beside them.
+        return Structure(len(rows), rows.labels, rows.groups, rows.times if self.hparams["time"] else None)
+
+    @cached_property
+    def scaling(self) -> TableScaling:
+        levels = [len(names) for names in self.schema.levels]
+        return TableScaling(len(self.schema.number_names), levels, self.hparams["scale_target"])
+
+    @cached_property
+    def task(self) -> Task:
+        metric, classes = self.hparams["metric"], len(self.classes)
+        allowed = CLASS_METRICS if classes else REGRESSION_METRICS
+        require(
+            metric is None or metric in allowed,
+            f"data.metric {metric} does not suit a {self.schema.task} target; {suggest('', allowed)}",
+        )
+        smallest = self.rows.targets.min().item()
+        require(
+            metric != "log_rmse" or smallest > 0,
+            f"log_rmse needs targets above 0, but {self.target_name!r} holds {smallest:g}; choose another metric",
+        )
+        return self._task_of(
+            self.scaling.inputs,
+            numbers=self.scaling.numbers,
+            metric=metric,
+            floor=smallest if 0 < smallest < 1 else 1.0,
+            cutoff=self.hparams["cutoff"],
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "schema": self.schema.to_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # The metric and the cut-off only say how to score, so this module's own stand.
+        self.task = dataclasses.replace(
+            self.task, metric=self.hparams["metric"], cutoff=self.hparams["cutoff"]
+        )
+        self.schema = Schema.from_dict(state_dict["schema"])
+        if "_table" in vars(self):
+            self._require_same_columns(self.schema)
+
+
+def _as_rows(table: Table) -> Rows:
+    y = table.target
+    if y is not None and np.issubdtype(y.dtype, np.floating):
+        y = y[:, None]
+    targets = None if y is None else torch.tensor(y)
+    return Rows(torch.from_numpy(table.features), targets, table.rows, table.ids, table.groups, table.times)

@@ -1,0 +1,48 @@
+"""What a net must know about its data."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """The sizes of a problem, and how it is scored.
+
+    Attributes:
+        inputs: Features in a flattened row.
+        outputs: Targets in a row, or classes.
+        classify: Whether the target is a class index.
+        numbers: How many of the leading features are continuous.
+        rows: Rows in the data set.
+        metric: The score that counts; None leaves the choice to the module.
+        floor: Where log-RMSE clamps predictions.
+        cutoff: The probability from which the second of two classes is predicted.
+        constant: The best prediction that ignores the features, for comparison.
+    """
+
+    inputs: int
+    outputs: int = 1
+    classify: bool = False
+    numbers: int = 0
+    rows: int = 0
+    metric: str | None = None
+    floor: float = 1.0
+    cutoff: float = 0.5
+    constant: tuple[float, ...] = ()
+
+    @property
+    def sizes(self) -> list[int]:
+        """The fields that a net's shape may depend on, in the constructor's order."""
+        return [self.inputs, self.outputs, self.classify, self.numbers, self.rows]
+
+
+@runtime_checkable
+class DescribesTask(Protocol):
+    """A data module that can size a net, and undo its own scaling of the target."""
+
+    def describe_task(self) -> Task: ...
+
+    def in_target_units(self, values: Tensor) -> Tensor:
+        """Map `(members, outputs, rows)` back from the scale that the net trains on."""
