@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import pandas as pd
 import yaml
 from jsonargparse import ArgumentError
+from jsonargparse.typing import register_type
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -31,6 +33,14 @@ from lit_d2l.selection.study_settings import Study
 from lit_d2l.selection.training import quiet
 
 _TRAINING_COMMANDS = ("fit", "cv", "tune", "study")
+
+
+def _no_frame(value: Any) -> NoReturn:
+    raise ValueError("Expected the path of a file")
+
+
+# Where a class is allowed, the parser would open a path and take the file for that class's settings.
+register_type(pd.DataFrame, deserializer=_no_frame)
 
 
 class _Parser(LightningArgumentParser):
@@ -66,7 +76,7 @@ class CommandLine(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
                 parser_class=_Parser,
-                parser_kwargs={"prog": f"lit-d2l {command}"},
+                parser_kwargs={"prog": f"lit-d2l {command}", "allow_abbrev": False},
             )
 
     def _stored_config(self, args: Sequence[str]) -> dict[str, Any] | None:
@@ -176,8 +186,8 @@ def _innermost_cause(error: BaseException, cli: CommandLine) -> str:
         if re.match(r"Expected|Import|No module|Problem with given|Unexpected|Not a valid", line)
     ]
     reasons = [line for line in reasons if "NoneType" not in line] or lines
-    value = next((line for line in reversed(lines) if line.startswith("Given value:")), "")
-    return f"{name + ': ' if name else ''}{reasons[-1]} {value}".strip()
+    reason = re.sub(r"<class '([\w.]+)'>", r"\1", reasons[-1]).replace("a typing.Literal", "one of ")
+    return f"{name + ': ' if name else ''}{reason[:300]}"
 
 
 def _nearest(name: str, cli: CommandLine) -> str:

@@ -37,6 +37,8 @@ class Shuffle:
 class StackLoader:
     """Yields a `Batch` with a slice for each fold. Under DDP, the ranks share out each batch's rows."""
 
+    batch_sampler = None  # Lightning looks for one wherever it finds a `sampler`
+
     def __init__(
         self,
         view: FoldView,
@@ -130,6 +132,8 @@ class EpochLoader:
 
 class PlainLoader:
     """Yields one fold's batches as `(x, y)`, for any module."""
+
+    batch_sampler = None
 
     def __init__(self, batches: StackLoader) -> None:
         self.sampler, self.batch_size = batches, batches.batch_size

@@ -75,7 +75,7 @@ def hold_out(
         held[order[(steps + turn) % len(rows)]] = True
     require(
         held.any() and not held.all(),
-        f"{len(rows)} rows, or their groups or dates, are too few to hold some out; add data or use fewer folds",
+        f"{len(rows)} rows, or their groups or dates, are too few to hold some out; add data",
     )
     return rows[~held], rows[held]
 
