@@ -1,0 +1,58 @@
+"""Matplotlib figures in one style, made without pyplot, so that a user's backend and rcParams stay as they are."""
+
+import warnings
+from typing import Any
+
+import matplotlib
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from lit_d2l.report.style import COLOURS, GRID, INK, MUTED
+
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": INK,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": GRID,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "svg.fonttype": "none",  # the browser draws the text, and has glyphs for every script
+    "svg.hashsalt": "lit-d2l",
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+
+
+class _StyledFigure(Figure):
+    """Whatever was drawn on it, its text is saved as typed: a column may be called `$ per $`."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        for axes in self.axes:
+            for axis in (axes.xaxis, axes.yaxis):
+                if isinstance(axis.get_major_formatter(), ticker.LogFormatter):  # it writes mathtext
+                    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+                    low, high = sorted(axis.get_view_interval())
+                    is_narrow = high < 10 * low  # there may be no major tick to read
+                    axis.set_minor_formatter("{x:g}" if is_narrow else ticker.NullFormatter())
+            if legend := axes.get_legend():
+                legend.set_frame_on(False)
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            for text in self.findobj(Text):
+                text.set_parse_math(False)
+            super().savefig(*args, **kwargs)
+
+
+def new_figure(
+    columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.2, 3.6), **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its panels, row by row. `size` is one panel's, in inches; `shared` goes to `subplots`."""
+    with matplotlib.rc_context(_STYLE):
+        figure = _StyledFigure(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
+        return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
