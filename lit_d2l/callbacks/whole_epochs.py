@@ -1,5 +1,6 @@
 """Runs an epoch inside one Lightning step, since a step costs more than a small model's arithmetic."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_d2l.data.loaders import StackLoader
 from lit_d2l.nn.batch import Epoch
+from lit_d2l.nn.matmul import fast_matmuls
 
 
 class WholeEpochs(Callback):
@@ -19,10 +21,20 @@ class WholeEpochs(Callback):
 
     def __init__(self, after_validation: Callable[[Trainer, Any], None]) -> None:
         self._after_validation = after_validation
+        self._while_training = contextlib.ExitStack()
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._validation: StackLoader = trainer.datamodule.val_dataloader()  # type: ignore[attr-defined]
         self._ones = module.weights[0].new_ones(len(module.members))
+        if module.device.type == "cpu":
+            rows = trainer.train_dataloader.sampler.batch_size  # type: ignore[union-attr]
+            self._while_training.enter_context(fast_matmuls(rows * max(w.numel() for w in module.weights)))
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self._while_training.close()
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        self._while_training.close()
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, epoch: Epoch, batch_idx: int) -> None:
         optimizer, precision = trainer.optimizers[0], trainer.precision_plugin.train_step_context

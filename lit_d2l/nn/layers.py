@@ -63,8 +63,8 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor, draws: Draws) -> Tensor:
         if not self.training:
             return x
-        kept = spread(draws.integers(x), len(self.scale)) >= self.threshold
-        mask = kept.view(torch.uint8).to(x.dtype).mul_(self.scale)
+        integers = spread(draws.integers(x), len(self.scale))
+        mask = torch.ge(integers, self.threshold, out=x.new_empty(integers.shape)).mul_(self.scale)
         count = max(len(x), len(mask))
         return spread(x, count) * spread(mask, count)
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, optim
 
-from lit_d2l.nn.members import Members, Settings, member_norms
+from lit_d2l.nn.members import Members, member_norms
 from lit_d2l.nn.schedules import Schedule, step_plateau
+from lit_d2l.nn.update_rules import OptimizerName as OptimizerName
+from lit_d2l.nn.update_rules import State, UpdateRule
 
-OptimizerName = Literal["sgd", "adagrad", "rmsprop", "adam", "adamw"]
 _CLIP_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 
 
@@ -23,24 +24,10 @@ class Group:
     decay: float = 1.0
 
 
-def _torch_optimizer(settings: Settings, groups: list[dict[str, Any]], fused: bool) -> optim.Optimizer:
-    match settings["optimizer"]:
-        case "sgd":
-            return optim.SGD(
-                groups, momentum=settings["momentum"], nesterov=settings["nesterov"], fused=fused
-            )
-        case "adagrad":
-            return optim.Adagrad(groups, fused=fused and groups[0]["params"][0].is_cpu)
-        case "rmsprop":
-            return optim.RMSprop(groups, momentum=settings["momentum"])
-    adam = optim.AdamW if settings["optimizer"] == "adamw" else optim.Adam
-    return adam(groups, betas=tuple(settings["betas"]), fused=fused)
-
-
 class MemberOptimizer(optim.Optimizer):
     """Updates each member as torch's optimizer would update it alone.
 
-    Where the members share their rate and decay, torch's optimizer works on the weights themselves.
+    Where the members share their rate and decay, torch's update works on the weights themselves.
     Otherwise it works on zeroed stand-ins, at the largest rate. What it leaves in them is its update,
     and every one of these optimizers is linear in the rate, so each member takes its own share of that.
     """
@@ -52,7 +39,6 @@ class MemberOptimizer(optim.Optimizer):
         self._groups = [group for group in groups if group.parameters]
         self._weights, self._schedule = weights, schedule
         self._normalise = settings["normalize_gradients"]
-        self._decoupled = settings["optimizer"] == "adamw"
         self._steps = 0
 
         like = weights[0].detach()
@@ -61,6 +47,7 @@ class MemberOptimizer(optim.Optimizer):
         bounds = members.numbers(lambda trial: trial["max_norm"] or torch.inf)
         self._top_rate = rates.max().item()
         self._shares = self._full_shares = (rates / self._top_rate).to(like)
+        self._ones = torch.ones_like(self._shares)
         self._decays = decays.to(like) if decays.any() else None
         self._bounds = bounds.to(like) if bounds.isfinite().any() else None
         self._plateau = {
@@ -71,14 +58,11 @@ class MemberOptimizer(optim.Optimizer):
         self._direct = bool((rates == rates[0]).all() and (decays == decays[0]).all())
         self._direct &= schedule.name != "plateau"
 
-        inner_groups = [
-            {
-                "params": [p if self._direct else torch.zeros_like(p) for p in group.parameters],
-                "weight_decay": decays[0].item() * group.decay * self._direct,
-            }
-            for group in self._groups
-        ]
-        self._inner = _torch_optimizer(settings, inner_groups, fused=like.is_cpu or like.is_cuda)
+        self._shared_decay = decays[0].item() if self._direct else 0.0
+
+        self._rule = UpdateRule(settings, like.device)
+        self._states = {p: self._rule.initial_state(p) for group in self._groups for p in group.parameters}
+        self._stand_ins = {} if self._direct else {p: torch.zeros_like(p) for p in self._states}
         super().__init__([{"params": g.parameters, "lr": self._top_rate * g.lr} for g in self._groups], {})
         self._follow_schedule()
 
@@ -92,12 +76,13 @@ class MemberOptimizer(optim.Optimizer):
         with torch.no_grad():
             if self._normalise:
                 self._rescale_gradients(lambda norms: 1 / norms.clamp(min=torch.finfo(norms.dtype).tiny))
-            for inner, outer in zip(self._inner.param_groups, self.param_groups, strict=True):
-                inner["lr"] = outer["lr"]
-            if self._direct:
-                self._inner.step()
-            else:
-                self._step_through_stand_ins()
+            for (lr, decay), parameters in self._by_factors().items():
+                grads: list[Any] = [parameter.grad for parameter in parameters]
+                states = [self._states[parameter] for parameter in parameters]
+                if self._direct:
+                    self._rule.apply(parameters, grads, states, lr, decay * self._shared_decay)
+                else:
+                    self._step_through_stand_ins(parameters, grads, states, lr, decay)
             if self._bounds is not None:
                 shrink = (self._bounds / member_norms(self._weights)).clamp(max=1)
                 for weight in self._weights:
@@ -105,24 +90,31 @@ class MemberOptimizer(optim.Optimizer):
         self._steps += 1
         self._follow_schedule()
 
-    def _step_through_stand_ins(self) -> None:
-        moves = []
-        for group, inner in zip(self._groups, self._inner.param_groups, strict=True):
-            for parameter, stand_in in zip(group.parameters, inner["params"], strict=True):
-                stand_in.grad = parameter.grad
-                if parameter.grad is None:
-                    continue
-                moves.append((parameter, stand_in))
-                if self._decays is None or not group.decay:
-                    continue
-                if self._decoupled:
-                    parameter.mul_(1 - self._decays * self._shares * (inner["lr"] * group.decay))
-                else:
-                    parameter.grad.addcmul_(parameter, self._decays, value=group.decay)
-        self._inner.step()
-        for parameter, stand_in in moves:
-            parameter.addcmul_(stand_in, self._shares)
-            stand_in.zero_()
+    def _by_factors(self) -> dict[tuple[float, float], list[Tensor]]:
+        """The parameters that have a gradient, by their rate and multiple of the decay: one call for each."""
+        merged: dict[tuple[float, float], list[Tensor]] = {}
+        for group, outer in zip(self._groups, self.param_groups, strict=True):
+            if moving := [parameter for parameter in group.parameters if parameter.grad is not None]:
+                merged.setdefault((outer["lr"], 0 if self._decays is None else group.decay), []).extend(
+                    moving
+                )
+        return merged
+
+    def _step_through_stand_ins(
+        self, parameters: list[Tensor], grads: list[Tensor], states: list[State], lr: float, decay: float
+    ) -> None:
+        if self._decays is not None and decay:
+            if self._rule.name == "adamw":
+                shrink = torch.addcmul(self._ones, self._decays, self._shares, value=-lr * decay)
+                for parameter in parameters:
+                    parameter.mul_(shrink)
+            else:
+                for parameter, grad in zip(parameters, grads, strict=True):
+                    grad.addcmul_(parameter, self._decays, value=decay)
+        updates = [self._stand_ins[parameter].zero_() for parameter in parameters]
+        self._rule.apply(updates, grads, states, lr, 0.0)
+        for parameter, update in zip(parameters, updates, strict=True):
+            parameter.addcmul_(update, self._shares)
 
     def _follow_schedule(self) -> None:
         if self._schedule.name != "constant":  # a constant rate stays open to schedulers from outside
@@ -162,10 +154,12 @@ class MemberOptimizer(optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Only what training has changed, so that it also fits a stack of some of these members."""
-        return {"state": self._inner.state_dict()["state"], "steps": self._steps, "plateau": self._plateau}
+        return {"state": list(self._states.values()), "steps": self._steps, "plateau": self._plateau}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._inner.load_state_dict({**self._inner.state_dict(), "state": state_dict["state"]})
+        for state, saved in zip(self._states.values(), state_dict["state"], strict=True):
+            for name, tensor in state.items():
+                tensor.copy_(saved[name])
         self._steps, self._plateau = state_dict["steps"], dict(state_dict["plateau"])
         self._shares = self._full_shares * self._plateau["factor"].to(self._full_shares)
         self._follow_schedule()
