@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,9 +33,14 @@ class MemberModule(StackedModule):
     metrics: ClassVar[tuple[str, str]] = ("mse", "accuracy")
     #: How long lit-d2l's commands train, and wait for a better score, unless told otherwise.
     epochs: ClassVar[int] = 100
-    patience: ClassVar[int] = 20
+    patience: ClassVar[int | None] = 20
     #: How many models `cv` trains in each fold, each with other rows to watch.
     bags: ClassVar[int] = 1
+    #: What `tune` searches unless told otherwise, in the form of `search.space`.
+    search_space: ClassVar[dict[str, Any]] = {
+        "model.lr": {"low": 1e-4, "high": 1.0, "log": True},
+        "model.weight_decay": {"low": 1e-6, "high": 1.0, "log": True},
+    }
 
     #: Above 1 while lit-d2l's commands hand Lightning a whole epoch as one batch.
     batches_per_step = 1
@@ -45,6 +51,10 @@ class MemberModule(StackedModule):
 
     def default_epochs(self, task: Task, batches_per_epoch: int) -> int:
         return self.epochs
+
+    def closing_trial(self, task: Task, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+        """Dotted settings for the last trial of a search of `search_space`, from the others, best first."""
+        return None
 
     def metric_for(self, task: Task) -> str:
         return task.metric or self.metrics[task.classify]
