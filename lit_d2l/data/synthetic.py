@@ -46,8 +46,20 @@ class SyntheticDataModule(RowsDataModule):
     def draw(self, count: int, stream: int) -> Rows:
         """Rows from one of the seed's independent streams. Streams 0 to 2 are the three splits."""
         x, truth = self.draw_truth(count, numpy_generator(self.seed, Purpose.DATA, stream, 0))
-        noise = numpy_generator(self.seed, Purpose.DATA, stream, 1).normal(0, self.hparams["noise"], count)
-        return Rows(torch.from_numpy(x).float(), self.targets_from(truth + noise))
+        targets = self.observe(truth, numpy_generator(self.seed, Purpose.DATA, stream, 1))
+        return Rows(torch.from_numpy(x).float(), targets)
+
+    def validation_truth(self) -> np.ndarray:
+        """The validation rows' targets without noise."""
+        return self.draw_truth(self.hparams["val_rows"], numpy_generator(self.seed, Purpose.DATA, 1, 0))[1]
+
+    def observe(self, truth: np.ndarray, generator: np.random.Generator) -> torch.Tensor:
+        """Targets, with fresh noise."""
+        return self.targets_from(truth + generator.normal(0, self.hparams["noise"], len(truth)))
+
+    def target_moments(self, truth: np.ndarray) -> tuple[torch.Tensor, float]:
+        """The best possible `(rows, outputs)` prediction, and the squared error that even it makes."""
+        return torch.from_numpy(truth).unsqueeze(1), self.hparams["noise"] ** 2
 
     def targets_from(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).float().unsqueeze(1)

@@ -33,3 +33,8 @@ class XORDataModule(SyntheticDataModule):
 
     def targets_from(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values > 0).long()
+
+    def target_moments(self, truth: np.ndarray) -> tuple[torch.Tensor, float]:
+        values, noise = torch.from_numpy(truth), self.hparams["noise"]
+        different = torch.special.ndtr(values / noise) if noise else (values > 0).double()
+        return torch.stack([1 - different, different], dim=1), (2 * different * (1 - different)).mean().item()

@@ -1,0 +1,174 @@
+"""The squared error split into bias², variance and noise, from models trained on resampled rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lit_d2l.data.base import RowsDataModule
+from lit_d2l.data.splitting import Split, hold_out
+from lit_d2l.errors import DivergedError, UsageError
+from lit_d2l.nn.draws import Purpose, numpy_generator
+from lit_d2l.selection.evaluation import evaluate
+from lit_d2l.selection.job import Job
+from lit_d2l.selection.journal import Journal
+from lit_d2l.selection.outcome import Outcome
+from lit_d2l.selection.settings import CrossValidation
+from lit_d2l.selection.studies.axis import Axis, capacity_axis
+from lit_d2l.selection.studies.findings import Findings, label
+from lit_d2l.selection.studies.sampling import can_draw, guarded
+from lit_d2l.selection.studies.sweep import ALL_DIVERGED, column_of, count_parameters
+from lit_d2l.selection.study_settings import Study
+
+_SCORED_ROWS = 1000
+_SCORED_SHARE = 0.2
+_MANY_ROWS = 20_000
+
+
+def bias_variance(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
+    axis = capacity_axis(job, study)
+    axis.check(job)
+    resamples, is_drawn = study.resamples or _default_resamples(job, axis), can_draw(job)
+    trials, watched = axis.trials, None
+    if is_drawn:
+        watched = job.data.hparams["val_rows"]
+        trials = [
+            {
+                **trial,
+                "data.train_rows": job.varied(trial).data.hparams["train_rows"] * resamples,
+                "data.val_rows": max(watched, _SCORED_ROWS),
+            }
+            for trial in trials
+        ]
+    rows, curves = {}, {}
+    for place, outcome in evaluate(job, lambda each: _splits(each, resamples, cv, watched), trials, journal):
+        curves[label(axis.values[place])] = outcome.curves()
+        parts = {} if outcome.state == "diverged" else _decompose(outcome, is_drawn)
+        rows[place] = {"parameters": count_parameters(outcome), **parts, "state": outcome.state}
+    table = pd.DataFrame([rows[place] for place in sorted(rows)])
+    if "error" not in table:
+        raise DivergedError(ALL_DIVERGED)
+    table.insert(0, axis.name, column_of(axis.values))
+    table["state"] = table.pop("state")
+    best = int(table["error"].idxmin())
+    origin = "independent draws of the data" if is_drawn else "bootstrap resamples of the training rows"
+    notes = [*axis.notes, f"The error is the {_error_name(job)}, over {resamples} {origin}."]
+    return Findings(table, _conclusion(axis, best, rows[best]), axis.values[best], "error", curves, notes)
+
+
+def _default_resamples(job: Job, axis: Axis) -> int:
+    """Linear models of generated rows cost next to nothing in a stack."""
+    if job.is_stacked and can_draw(job) and axis.name == "data.features":
+        return 100
+    return 10 if job.data.structure.count < _MANY_ROWS else 5
+
+
+def _splits(job: Job, resamples: int, cv: CrossValidation, watched: int | None) -> list[Split]:
+    """Training sets that differ, all scored on the same rows. Of drawn rows, `watched` give the curves."""
+    whole = job.data.holdout() if isinstance(job.data, RowsDataModule) else None
+    if whole is None or not len(whole.scored):
+        structure = job.data.structure
+        train, scored = hold_out(np.arange(structure.count), _SCORED_SHARE, structure, job.seed, 0)
+        whole = Split(train, scored, scored)
+    if can_draw(job):
+        sets = enumerate(np.split(whole.train, resamples))
+        return [guarded(job, Split(rows, whole.watch[:watched], whole.scored, n, n), cv) for n, rows in sets]
+    whole = guarded(job, whole, cv)  # first, or copies of a watched row would be trained on
+    draws = (numpy_generator(job.seed, Purpose.SPLIT, 4, n) for n in range(resamples))
+    return [
+        Split(draw.choice(whole.train, len(whole.train)), whole.watch, whole.scored, n, n)
+        for n, draw in enumerate(draws)
+    ]
+
+
+def _in_logarithms(job: Job) -> bool:
+    return job.is_stacked and job.task.metric == "log_rmse" and not can_draw(job)
+
+
+def _error_name(job: Job) -> str:
+    if getattr(job.data, "classes", None):
+        return "Brier score, the squared error of the class probabilities"
+    return "mean squared error" + (" of the logarithms" if _in_logarithms(job) else "")
+
+
+def _decompose(outcome: Outcome, is_drawn: bool) -> dict[str, float]:
+    predictions, targets = _predictions_and_targets(outcome)
+    # A row's error is summed over its classes, as Brier's score has it, and averaged over its numbers.
+    scale = 1 if targets.is_floating_point() else predictions.shape[-1]
+
+    def mean_square(difference: Tensor) -> float:
+        return difference.square().mean().item() * scale
+
+    def as_numbers(values: Tensor) -> Tensor:
+        return values.double() if values.is_floating_point() else F.one_hot(values, scale).double()
+
+    if not is_drawn:
+        bias, variance = _around(as_numbers(targets), predictions, mean_square)
+        return {"bias2_and_noise": bias, "variance": variance, "error": bias + variance}
+    data = outcome.job.data
+    truth = data.validation_truth()
+    expected, noise = data.target_moments(truth)
+    bias, variance = _around(expected, predictions, mean_square)
+    # The error is measured and not summed up: each model meets targets with noise of their own.
+    generator = numpy_generator(data.seed, Purpose.DATA, 3, 1)
+    noisy = torch.stack([as_numbers(data.observe(truth, generator)) for _ in predictions])
+    return {"bias2": bias, "variance": variance, "noise": noise, "error": mean_square(predictions - noisy)}
+
+
+def _around(
+    centre: Tensor, predictions: Tensor, mean_square: Callable[[Tensor], float]
+) -> tuple[float, float]:
+    """Bias² and variance. The mean of a few models keeps some variance, which is not counted as bias."""
+    mean = predictions.mean(0)
+    bias, variance = mean_square(mean - centre), mean_square(predictions - mean)
+    kept = min(variance / (len(predictions) - 1), bias)
+    return bias - kept, variance + kept
+
+
+def _predictions_and_targets(outcome: Outcome) -> tuple[Tensor, Tensor]:
+    """`(resamples, rows, outputs)` of values or probabilities, and the rows' values or class indices."""
+    job, first = outcome.job, outcome.fits[0]
+    predictions = [fit.prediction for fit in outcome.fits if fit.prediction is not None]
+    if job.is_stacked:
+        values, targets = torch.stack(predictions), job.data.rows.targets[first.split.scored]
+        if _in_logarithms(job):
+            return values.clamp(min=job.task.floor).log(), targets.log()
+        return values, targets
+    if first.target is not None and len(predictions) == len(outcome.fits):
+        values, targets = torch.stack(predictions), first.target
+        if targets.is_floating_point() and targets.shape == values.shape[1:]:
+            return values, targets
+        if not targets.is_floating_point() and targets.shape[1] == 1:
+            probabilities = _probabilities(values)
+            if targets.min() >= 0 and targets.max() < probabilities.shape[-1]:
+                return probabilities, targets[:, 0].long()
+    raise UsageError(
+        "bias_variance needs (x, y) batches, and a forward(x) that gives y or its class scores; "
+        "the capacity study needs neither"
+    )
+
+
+def _probabilities(outputs: Tensor) -> Tensor:
+    """From a user's module, which may give one logit, a logit for each class, or probabilities."""
+    are_shares = bool(((outputs >= 0) & (outputs <= 1)).all())
+    if outputs.shape[-1] == 1:
+        second = outputs if are_shares else outputs.sigmoid()
+        return torch.cat([1 - second, second], dim=-1)
+    return outputs if are_shares and (outputs.sum(-1) - 1).abs().max() < 0.01 else outputs.softmax(-1)
+
+
+def _conclusion(axis: Axis, best: int, row: dict) -> str:
+    start = f"{'The error is lowest at' if len(axis.values) > 1 else 'At'} {axis.describe(best)}"
+    start += ", where" if len(axis.values) > 1 else ","
+    if "noise" in row:
+        return (
+            f"{start} bias² {row['bias2']:.3g} + variance {row['variance']:.3g} + noise {row['noise']:.3g} "
+            f"make {row['bias2'] + row['variance'] + row['noise']:.3g}, against a measured {row['error']:.3g}."
+        )
+    return (
+        f"{start} variance is {row['variance']:.3g} of an error of {row['error']:.3g}; the rest is bias² and "
+        "noise, which cannot be told apart without knowing the true function."
+    )

@@ -1,0 +1,71 @@
+"""The rows that a study's variants train on and are scored on."""
+
+import dataclasses
+
+import numpy as np
+
+from lit_d2l.data.splitting import Split, with_inner_watch
+from lit_d2l.data.synthetic import SyntheticDataModule
+from lit_d2l.errors import require
+from lit_d2l.selection.evaluation import Trial
+from lit_d2l.selection.job import Job
+from lit_d2l.selection.plans import fold_splits, is_watched, structure_for
+from lit_d2l.selection.settings import CrossValidation
+
+#: With this many validation rows one split ranks variants well, at a fifth of the cost of folds.
+_ENOUGH_ROWS = 1000
+
+
+def can_draw(job: Job) -> bool:
+    """Whether the data set is generated, and split by its own counts of rows."""
+    if not isinstance(job.data, SyntheticDataModule):
+        return False
+    settings = job.data.hparams
+    return settings["val_fraction"] is None and settings["folds"] is None and not settings["test_fraction"]
+
+
+def guarded(job: Job, split: Split, cv: CrossValidation) -> Split:
+    """The split, with watch rows from among its training rows if anything acts on them."""
+    if not is_watched(job):
+        return split
+    return with_inner_watch(split, cv.watch_fraction, 1, structure_for(job, cv), job.seed)[0]
+
+
+class Sampling:
+    """Fresh draws of generated data, the hold-out split if that is large, and otherwise the folds of `cv`.
+
+    Folds of generated data would pool its rows, and so train on more of them than the recipe is about.
+    """
+
+    def __init__(self, job: Job, cv: CrossValidation, holdout: bool | None) -> None:
+        self._job, self._cv = job, dataclasses.replace(cv, bags=1)
+        may_draw = can_draw(job) and job.data.hparams["val_rows"] and cv.splitter == "auto" and not holdout
+        self.draws = cv.folds * cv.repeats if may_draw and cv.folds >= 2 else 0
+        if holdout is None:
+            may_hold_out = job.is_stacked and cv == CrossValidation()
+            holdout = may_hold_out and len(job.data.holdout().scored) >= _ENOUGH_ROWS
+        self._holds_out = holdout
+
+    def enlarged(self, trial: Trial) -> Trial:
+        """The trial, with enough generated rows for every draw."""
+        names = ("train_rows", "val_rows") if self.draws else ()
+        data = self._job.varied(trial).data if names else None
+        return {**trial, **{f"data.{name}": data.hparams[name] * self.draws for name in names if data}}
+
+    def splits(self, job: Job) -> list[Split]:
+        """For a job made from an `enlarged` trial."""
+        if not (self.draws or self._holds_out):
+            return fold_splits(job, self._cv)
+        whole = job.data.holdout()
+        require(len(whole.scored), "the data has no validation rows of its own; drop --study.holdout")
+        if not self.draws:
+            return [guarded(job, whole, self._cv)]
+        parts = zip(np.split(whole.train, self.draws), np.split(whole.scored, self.draws), strict=True)
+        return [guarded(job, Split(t, scored, scored, n, n), self._cv) for n, (t, scored) in enumerate(parts)]
+
+    def note(self, splits: int) -> str:
+        if self.draws:
+            return f"Scores are means over {splits} independent draws of the data."
+        if self._holds_out:
+            return "Scores are from the data's own validation rows."
+        return f"Scores are means over {splits} folds."
