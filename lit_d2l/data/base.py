@@ -201,6 +201,20 @@ class RowsDataModule(LightningDataModule):
         other.splits, other.feed, other._validation_rows_per_batch = splits, feed, validation_rows_per_batch
         return other
 
+    @cached_property
+    def blank_row(self) -> Tensor:
+        """Zeros in the shape and type of one raw row."""
+        return torch.zeros_like(self.rows.x[0])
+
+    def without_rows(self, statistics: Statistics) -> Self:
+        """What a checkpoint would restore: enough to predict with `statistics`, and none of the data."""
+        source = copy.copy(self)
+        source.statistics = statistics
+        kept = {name: value for name, value in self.settings().items() if not isinstance(value, pd.DataFrame)}
+        other = type(self)(**kept)
+        other.load_state_dict(source.state_dict())
+        return other
+
     def describe_predictions(self, values: Tensor, ids: np.ndarray | None, name: str) -> pd.DataFrame:
         """`(rows, outputs)` as a table: any ids, the values or labels under `name`, and any probabilities."""
         columns: dict[Any, Any] = {} if ids is None else {self.id_name: ids}
@@ -272,9 +286,10 @@ class RowsDataModule(LightningDataModule):
         return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), self.batch_size)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"task": dataclasses.asdict(self.task), "statistics": self.statistics}
+        return {"task": dataclasses.asdict(self.task), "statistics": self.statistics, "row": self.blank_row}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.task, self.statistics = Task(**state_dict["task"]), state_dict["statistics"]
+        self.blank_row = state_dict["row"]
         if "_view" in vars(self) and self.feed == "plain":
             del self._view

@@ -1,6 +1,6 @@
 """Kaggle's house prices: the Ames housing data of Dean De Cock."""
 
-from typing import Any
+from typing import Any, Literal
 
 from lit_d2l.data import hub
 from lit_d2l.data.base import BatchSize
@@ -17,6 +17,7 @@ class KaggleHouseDataModule(TableDataModule):
         root: str | None = None,
         target: str = "SalePrice",
         metric: Metric | None = "log_rmse",
+        features: Literal["robust", "plain"] = "plain",
         scale_target: bool = False,
         batch_size: BatchSize = 64,
         **settings: Any,
@@ -27,11 +28,17 @@ class KaggleHouseDataModule(TableDataModule):
             root: The data folder; by default $LIT_D2L_DATA or the user's cache.
             target: The column to predict.
             metric: The score that counts.
-            scale_target: Train on a standardised price, not on dollars as the textbook does.
+            features: The textbook's are "plain"; "robust" ones suit `TableModel`.
+            scale_target: Train on a standardised log price, not on dollars as the textbook does.
             batch_size: Rows in a training batch, or "full".
         """
         super().__init__(
-            target=target, metric=metric, scale_target=scale_target, batch_size=batch_size, **settings
+            target=target,
+            metric=metric,
+            features=features,
+            scale_target=scale_target,
+            batch_size=batch_size,
+            **settings,
         )
 
     def source(self) -> Source:

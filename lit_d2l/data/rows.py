@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,8 +55,9 @@ class Rows:
         return self._copies[device]
 
     def __getitem__(self, index: np.ndarray) -> "Rows":
-        about = (None if column is None else column[index] for column in (self.ids, self.groups, self.times))
-        return Rows(self.x[index], None if self.y is None else self.y[index], self.source_rows[index], *about)
+        columns = self.x, self.y, self.source_rows, self.ids, self.groups, self.times
+        parts: list[Any] = [None if column is None else column[index] for column in columns]
+        return Rows(*parts)
 
     def fingerprint(self) -> int:
         """A checksum that changes when the data does."""

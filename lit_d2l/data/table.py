@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lit_d2l.data.base import RowsDataModule
+from lit_d2l.data.base import RowsDataModule, require_count
+from lit_d2l.data.feature_layout import FeatureLayout
+from lit_d2l.data.robust_scaling import RobustScaling
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.splitting import Structure
-from lit_d2l.data.table_scaling import TableScaling
+from lit_d2l.data.table_scaling import TableScaling, TargetScale
 from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.nn.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
@@ -23,7 +25,7 @@ from lit_d2l.nn.task import Task
 class TableDataModule(RowsDataModule):
     """Infers the task and each column's kind, and yields scaled numbers and one-hot categories."""
 
-    after_reading = frozenset({"batch_size", "scale_target", "metric", "cutoff"})
+    after_reading = frozenset({"batch_size", "features", "ramps", "scale_target", "metric", "cutoff"})
 
     def __init__(
         self,
@@ -48,6 +50,8 @@ class TableDataModule(RowsDataModule):
         encoding: str | None = None,
         sheet: str | None = None,
         max_levels: int = 256,
+        features: Literal["robust", "plain"] = "robust",
+        ramps: int = 32,
         scale_target: bool = True,
         **settings: Any,
     ) -> None:
@@ -75,7 +79,11 @@ class TableDataModule(RowsDataModule):
             encoding: The text encoding.
             sheet: The sheet of a workbook.
             max_levels: The most levels that a category keeps; rarer ones share one.
-            scale_target: Train on a standardised target. Scores and predictions keep its own units.
+            features: "plain" only standardises and one-hot encodes. "robust" also tames skew and outliers,
+                flags missing numbers and adds ramps.
+            ramps: The most pieces in a number's piecewise-linear encoding; 0 for none.
+            scale_target: Train on a standardised target, or for log_rmse on its standardised logarithm.
+                Scores and predictions keep its own units.
         """
         super().__init__(**settings)
         self._path, self._test_path = (
@@ -87,6 +95,8 @@ class TableDataModule(RowsDataModule):
         self.hparams.update({key: value for key, value in self.settings().items() if isinstance(value, str)})
         require(target is not None, "name the column to predict with --data.target")
         require(0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
+        require(features in ("robust", "plain"), f"data.features must be robust or plain, not {features!r}")
+        require_count(ramps, "data.ramps", least=0)
 
     def settings(self) -> dict[str, Any]:
         return {**self.hparams, "path": self._path, "test_path": self._test_path}
@@ -167,10 +177,27 @@ class TableDataModule(RowsDataModule):
         # An order that was only noticed does not change the splits; `cv` scores it beside them.
         return Structure(len(rows), rows.labels, rows.groups, rows.times if self.hparams["time"] else None)
 
+    def automatic_batch_size(self) -> int:
+        """About a dozen batches in a fold's epoch, in whole vectors of the processor."""
+        return int(np.clip(16 * round(len(self.rows) / 256), 32, 256))
+
+    @property
+    def _level_counts(self) -> list[int]:
+        return [len(names) for names in self.schema.levels]
+
+    @cached_property
+    def layout(self) -> FeatureLayout | None:
+        if self.hparams["features"] == "plain":
+            return None
+        return FeatureLayout.of(self.rows.x, self._level_counts, self.hparams["ramps"])
+
     @cached_property
     def scaling(self) -> TableScaling:
-        levels = [len(names) for names in self.schema.levels]
-        return TableScaling(len(self.schema.number_names), levels, self.hparams["scale_target"])
+        scale: TargetScale = "log" if self.hparams["metric"] == "log_rmse" else "standard"
+        scale = scale if self.hparams["scale_target"] else "own"
+        if self.layout is None:
+            return TableScaling(len(self.schema.number_names), self._level_counts, scale)
+        return RobustScaling(self._level_counts, self.layout, scale)
 
     @cached_property
     def task(self) -> Task:
@@ -183,18 +210,22 @@ class TableDataModule(RowsDataModule):
         smallest = self.rows.targets.min().item()
         require(
             metric != "log_rmse" or smallest > 0,
-            f"log_rmse needs targets above 0, but {self.target_name!r} holds {smallest:g}; choose another metric",
+            f"log_rmse needs targets above 0, but {self.target_name!r} holds {smallest:g}; "
+            "choose another metric",
         )
         return self._task_of(
             self.scaling.inputs,
             numbers=self.scaling.numbers,
+            ramps=self.scaling.ramps,
+            columns=tuple(self.scaling.columns),
             metric=metric,
             floor=smallest if 0 < smallest < 1 else 1.0,
             cutoff=self.hparams["cutoff"],
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "schema": self.schema.to_dict()}
+        layout = self.layout and dataclasses.asdict(self.layout)
+        return {**super().state_dict(), "schema": self.schema.to_dict(), "layout": layout}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
@@ -203,6 +234,8 @@ class TableDataModule(RowsDataModule):
             self.task, metric=self.hparams["metric"], cutoff=self.hparams["cutoff"]
         )
         self.schema = Schema.from_dict(state_dict["schema"])
+        self.layout = state_dict["layout"] and FeatureLayout(**state_dict["layout"])
+        vars(self).pop("scaling", None)
         if "_table" in vars(self):
             self._require_same_columns(self.schema)
 

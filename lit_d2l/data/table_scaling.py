@@ -1,6 +1,7 @@
-"""From a table's numbers and category codes to features, and its target to a scale that trains well."""
+"""From a table's numbers and category codes to plain features, and its target to a scale that trains well."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -8,9 +9,18 @@ from torch import Tensor
 
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
-from lit_d2l.nn.members import spread
+from lit_d2l.data.target_scaling import mean_and_scale, measure_target, scaled_target, unscaled_target
 
-_MEASURED_CELLS = 2**23  # past this, statistics come from evenly spaced training rows
+TargetScale = Literal["own", "standard", "log"]
+_MEASURED_CELLS, _FEWEST_MEASURED_ROWS = 2**21, 4096
+
+
+def sample_of(rows: np.ndarray, columns: int) -> np.ndarray:
+    """Enough of `rows` for statistics. They are drawn, since even steps could keep to one hour of the day."""
+    count = max(_MEASURED_CELLS // columns, _FEWEST_MEASURED_ROWS)
+    return (
+        rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+    )
 
 
 class TableScaling(Scaling):
@@ -18,27 +28,40 @@ class TableScaling(Scaling):
 
     A column or level that does not vary among a fold's training rows is 0 for that fold, since nothing
     was learned about it.
+
+    Attributes:
+        columns: For each feature, the raw column that it comes from.
+        ramps: How many of the last features are pieces of a piecewise-linear encoding.
     """
 
     is_costly = True
+    ramps = 0
 
-    def __init__(self, numbers: int, levels: Sequence[int], scale_target: bool) -> None:
-        self.numbers, self._scale_target = numbers, scale_target
+    def __init__(self, numbers: int, levels: Sequence[int], target_scale: TargetScale) -> None:
+        self.numbers, self._target_scale = numbers, target_scale
         widths = torch.tensor([count + 1 for count in levels], dtype=torch.int64)  # one more for "missing"
         self._first_columns = widths.cumsum(0) - widths
         self._indicators = int(widths.sum())
-        self.inputs = numbers + self._indicators
+        self.columns = [*range(numbers), *(torch.repeat_interleave(widths) + numbers).tolist()]
+
+    @property
+    def inputs(self) -> int:
+        return len(self.columns)
 
     def measure(self, rows: Rows, train: np.ndarray) -> Statistics:
-        x = rows.x[train[:: 1 + len(train) * rows.x.shape[1] // _MEASURED_CELLS]]
-        mean, scale = _mean_and_scale(x[:, : self.numbers])
-        codes = rows.x[:, self.numbers :][train].long()
-        seen = torch.bincount((codes + self._first_columns)[codes >= 0], minlength=self._indicators) > 0
-        statistics = {"mean": mean, "scale": scale, "seen": seen.float()[None]}
-        if self._scale_target and rows.labels is None:
-            target_mean, target_scale = _mean_and_scale(rows.targets[train])
-            statistics |= {"target_mean": target_mean, "target_scale": target_scale}
+        statistics = self.measure_features(rows.x, train)
+        if self._target_scale != "own" and rows.labels is None:
+            statistics |= measure_target(rows.targets[train], log=self._target_scale == "log")
         return statistics
+
+    def measure_features(self, x: Tensor, train: np.ndarray) -> Statistics:
+        mean, scale = mean_and_scale(x[sample_of(train, x.shape[1]), : self.numbers])
+        return {"mean": mean, "scale": scale, "seen": (self.level_counts(x, train) > 0).float()[None]}
+
+    def level_counts(self, x: Tensor, train: np.ndarray) -> Tensor:
+        """The training rows of each level, "missing" included. A sample would overlook the rare ones."""
+        codes = x[:, self.numbers :][train].long()
+        return torch.bincount((codes + self._first_columns)[codes >= 0], minlength=self._indicators)
 
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
         numbers = (x[..., : self.numbers] - statistics["mean"]) * statistics["scale"]
@@ -53,20 +76,7 @@ class TableScaling(Scaling):
         return torch.cat([numbers, indicators.mul_(statistics["seen"])], dim=2)
 
     def target(self, y: Tensor, statistics: Statistics) -> Tensor:
-        if "target_mean" in statistics:
-            y = (y - statistics["target_mean"]) * statistics["target_scale"]
-        return y.float()
+        return (scaled_target(y, statistics) if "target_scale" in statistics else y).float()
 
     def in_target_units(self, values: Tensor, statistics: Statistics) -> Tensor:
-        if "target_mean" not in statistics:
-            return values
-        mean, scale = (spread(statistics[name], values.shape[0]) for name in ("target_mean", "target_scale"))
-        return values * torch.where(scale > 0, 1 / scale, 0) + mean
-
-
-def _mean_and_scale(columns: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and 1/std as `(1, columns)`, ignoring NaN. A constant column's scale is 0."""
-    mean = columns.nanmean(0, keepdim=True).nan_to_num()
-    std = (columns - mean).square().nanmean(0, keepdim=True).sqrt()
-    varies = std > mean.abs() * 1e-14  # more than the rounding error of the mean
-    return mean, torch.where(varies, 1 / std, 0)
+        return unscaled_target(values, statistics) if "target_scale" in statistics else values

@@ -22,8 +22,13 @@ _CHOICES = {
     "solver": ("gradient", "exact"),
 }
 _RANGES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
-    (("lr", "max_norm"), "above 0", lambda value: 0 < value < math.inf),
+    (("lr", "max_norm", "huber"), "above 0", lambda value: 0 < value < math.inf),
     (("weight_decay", "l1", "input_noise", "init_std"), "0 or more", lambda value: 0 <= value < math.inf),
+    (
+        ("shrink", "input_l1", "column_l1", "ramp_gain", "deep_gain", "init_gain"),
+        "0 or more",
+        lambda value: 0 <= value < math.inf,
+    ),
     (("dropout", "input_dropout", "label_smoothing"), "from 0 to 1", lambda value: 0 <= value <= 1),
     (("momentum", "betas"), "at least 0 and below 1", lambda value: 0 <= value < 1),
     (("schedule_factor",), "above 0 and at most 1", lambda value: 0 < value <= 1),
@@ -35,7 +40,7 @@ _RANGES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
     (("depth",), "a whole number from 0", lambda n: isinstance(n, Integral) and int(n) >= 0),
 ]
 _MAY_BE_LISTS = ("dropout", "width", "betas")
-_NOT_EXACTLY_SOLVABLE = ("l1", "max_norm", "input_noise", "input_dropout")
+_NOT_EXACTLY_SOLVABLE = ("l1", "max_norm", "huber", "input_noise", "input_dropout")
 
 
 def check_settings(settings: Settings) -> None:
@@ -43,11 +48,11 @@ def check_settings(settings: Settings) -> None:
         value = settings[name]
         require(value in choices, f"model.{name} cannot be {value!r}; {suggest(str(value), choices)}")
     for names, wanted, holds in _RANGES:
-        for name in names:
+        for name in filter(settings.__contains__, names):
             given = settings[name]
             values = given if name in _MAY_BE_LISTS and isinstance(given, Sequence) else [given]
             fine = all(isinstance(value, Real) and holds(value) for value in values)
-            unbounded = name == "max_norm" and given is None
+            unbounded = name in ("max_norm", "huber") and given is None
             require(fine or unbounded, f"model.{name} must be {wanted}, not {given!r}")
     require(settings["dropout"] not in ([], ()), "model.dropout needs a rate; 0 turns it off")
     require(len(settings["betas"]) == 2, "model.betas must be two numbers")

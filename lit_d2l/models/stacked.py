@@ -1,5 +1,6 @@
 """The settings and the net that every built-in module shares."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
@@ -11,6 +12,7 @@ from lit_d2l.errors import require
 from lit_d2l.models.checks import check_settings
 from lit_d2l.nn.activations import Activation
 from lit_d2l.nn.batch import as_columns
+from lit_d2l.nn.blending import blend_outputs
 from lit_d2l.nn.draws import Draws
 from lit_d2l.nn.initialisers import Init
 from lit_d2l.nn.layers import Linear
@@ -29,6 +31,7 @@ class StackedModule(LightningModule):
     #: The settings in which the trials of one stack may differ.
     numbers: ClassVar[frozenset[str]] = frozenset(
         {"lr", "weight_decay", "l1", "max_norm", "dropout", "input_dropout", "input_noise", "label_smoothing"}
+        | {"huber"}
     )
     #: The number of classes to assume where the data does not say; 0 for regression.
     default_classes: ClassVar[int] = 0
@@ -55,6 +58,7 @@ class StackedModule(LightningModule):
         max_norm: float | None = None,
         normalize_gradients: bool = False,
         label_smoothing: float = 0.0,
+        huber: float | None = None,
         depth: int = 0,
         width: int | list[int] = 256,
         activation: Activation = "relu",
@@ -85,6 +89,7 @@ class StackedModule(LightningModule):
             max_norm: A hard bound on ‖w‖, over all layers.
             normalize_gradients: Scale each gradient to norm 1.
             label_smoothing: The share of a label that is spread over all classes.
+            huber: Train on a pseudo-Huber loss: squared for errors below this size, and linear above it.
             depth: Hidden layers; 0 is a linear model.
             width: Units in each hidden layer. A list gives each layer's, and overrides depth.
             activation: The hidden layers' nonlinearity.
@@ -101,7 +106,6 @@ class StackedModule(LightningModule):
         super().__init__()
         self.save_hyperparameters()
         self.hparams.update(to_plain(dict(self.hparams)))
-        check_settings(self.hparams)
         self.is_built = False
         self.arrange(seed=int(torch.randint(2**31, ())))
         self.register_load_state_dict_pre_hook(StackedModule._build_for_state)
@@ -109,13 +113,18 @@ class StackedModule(LightningModule):
     def arrange(self, seed: int, folds: Sequence[int] = (0,), trials: Sequence[Settings] = ({},)) -> None:
         """Make this a stack of `folds` × `trials`, before it is built. A trial overrides some `numbers`."""
         self._seed, self._folds = seed, folds
-        self._trials = [{**self.hparams, **trial} for trial in trials]
-        for settings in self._trials:
+        self._models = [self.variants({**self.hparams, **trial}) for trial in trials]
+        for settings in itertools.chain(*self._models):
             check_settings(settings)
 
-    def variants(self, settings: Settings, task: Task) -> list[Settings]:
+    def variants(self, settings: Settings) -> list[Settings]:
         """The members that make up one model, as their settings. Their outputs are blended."""
         return [settings]
+
+    @property
+    def fits_blend(self) -> bool:
+        """Whether the variants' shares are learned from validation rows."""
+        return len(self._models[0]) > 1 and self.hparams.get("shares") == "fitted"
 
     def make_net(self, members: Members, task: Task) -> nn.Module:
         return MLP(members, task.inputs, task.outputs)
@@ -124,7 +133,7 @@ class StackedModule(LightningModule):
         """Create fresh weights for `task`."""
         exact = self.hparams["solver"] == "exact"
         require(not (exact and task.classify), "model.solver exact fits numbers, not classes")
-        models = [self.variants(settings, task) for settings in self._trials]
+        models = self._models
         self.task = task
         self.members = Members(self._seed, self._folds, [v for m in models for v in m], len(models[0]))
         self.draws = Draws(self._seed, self._folds)
@@ -144,10 +153,10 @@ class StackedModule(LightningModule):
     def _build_for_state(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
         if prefix + "sizes" not in state:
             return
-        folds, inputs, outputs, classify, numbers, rows = state[prefix + "sizes"].tolist()
+        folds, *sizes = state[prefix + "sizes"].tolist()
         if not self.is_built or self.sizes.tolist() != state[prefix + "sizes"].tolist():
             self._folds = self._folds if len(self._folds) == folds else range(folds)
-            self.build(Task(inputs, outputs, bool(classify), numbers, rows))
+            self.build(Task.of_sizes(sizes))
 
     def member_state(self) -> dict[str, Tensor]:
         """The live tensors of `state_dict` that have an axis of members."""
@@ -172,7 +181,7 @@ class StackedModule(LightningModule):
         """Merge each model's variants: `(members, outputs, rows)` to `(models, outputs, rows)`."""
         if self.members.variants == 1:
             return outputs
-        return (outputs * self.blend.view(-1, 1, 1)).unflatten(0, (-1, self.members.variants)).sum(1)
+        return blend_outputs(outputs, self.blend.view(-1, self.members.variants), self.task.classify)
 
     def forward(self, x: Tensor) -> Tensor:
         """`(rows, ...)` to `(rows, outputs)`: values, or logits. A stack answers with its mean."""

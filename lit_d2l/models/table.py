@@ -1,35 +1,150 @@
 """The model for any table."""
 
-from typing import Any
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
-from lit_d2l.models.base import MemberModule
+from torch import Tensor, nn
+
+from lit_d2l.errors import require, suggest
+from lit_d2l.models.blended import BlendedModule
+from lit_d2l.models.table_variants import VARIANTS
 from lit_d2l.nn.activations import Activation
-from lit_d2l.nn.optimizer import OptimizerName
+from lit_d2l.nn.batch import Batch
+from lit_d2l.nn.initialisers import Init
+from lit_d2l.nn.members import Members, Settings
+from lit_d2l.nn.optimizer import Group, OptimizerName
 from lit_d2l.nn.schedules import ScheduleName
+from lit_d2l.nn.table_net import TableNet
+from lit_d2l.nn.task import Task
+
+#: A small table needs more epochs to take enough steps, and a large one fewer to see enough rows.
+_FEWEST_STEPS, _MOST_ROWS_SEEN = 700, 2_000_000
+_TRIALS_IN_BLEND = 5
 
 
-class TableModel(MemberModule):
-    """A multilayer perceptron for regression or classification."""
+class TableModel(BlendedModule):
+    """A blend of small nets, from smooth to sharp, for regression or classification."""
 
     metrics = ("rmse", "log_loss")
-    epochs = 50
+    epochs = 48
+    patience = None
+    numbers = BlendedModule.numbers | frozenset(VARIANTS[0])
+    search_space: ClassVar[dict[str, Any]] = {
+        "model.variants": [1],
+        "model.lr": {"low": 0.004, "high": 0.06, "log": True},
+        "model.shrink": {"low": 0.7, "high": 25.0, "log": True},
+        "model.dropout": {"low": 0.0, "high": 0.3},
+        "model.input_l1": {"low": 0.02, "high": 4.0, "log": True},
+        "model.column_l1": {"low": 0.1, "high": 12.0, "log": True},
+        "model.ramp_gain": {"low": 0.05, "high": 2.5, "log": True},
+    }
 
     def __init__(
         self,
-        lr: float = 0.005,
+        variants: int | list[dict[str, float]] = len(VARIANTS),
+        shares: Literal["fitted", "equal"] = "fitted",
+        lr: float | None = None,
+        shrink: float | None = None,
+        dropout: float | Sequence[float] | None = None,
+        input_l1: float | None = None,
+        column_l1: float | None = None,
+        ramp_gain: float | None = None,
+        deep_gain: float | None = None,
+        init_gain: float | None = None,
+        label_smoothing: float | None = None,
+        init: Init | None = None,
         optimizer: OptimizerName = "adamw",
-        schedule: ScheduleName = "one_cycle",
+        betas: tuple[float, float] = (0.9, 0.95),
+        schedule: ScheduleName = "triangle",
         depth: int = 2,
-        width: int | list[int] = 128,
+        width: int | list[int] = 64,
         activation: Activation = "silu",
         **settings: Any,
     ) -> None:
-        super().__init__(
-            lr=lr,
-            optimizer=optimizer,
-            schedule=schedule,
-            depth=depth,
-            width=width,
-            activation=activation,
-            **settings,
+        """Where a setting is null, each variant has its own value. A value holds for all of them.
+
+        Args:
+            variants: How many of the built-in variants to blend, or a list of each one's settings.
+            shares: Whether the variants' shares in the blend are fitted to validation rows, or equal.
+            lr: The peak learning rate of a layer with 64 inputs; other parameters take multiples of it.
+            shrink: A decay of the weights that does not depend on the rate: 1 is light, 20 heavy.
+            dropout: The rate after each hidden layer.
+            input_l1: The penalty on each input's scale, which drops single levels and ramps.
+            column_l1: The penalty on each column's scale, which drops whole columns.
+            ramp_gain: The strength of the data module's ramps; 0 ignores them, and 2 fits sharp steps.
+            deep_gain: The strength of the hidden layers beside the linear path; 0 is a linear model.
+            init_gain: Multiplies the first layer's initial weights.
+            label_smoothing: The share of a label that is spread over all classes.
+            init: How weights start; by default to keep the variance, with an output of 0.
+            optimizer: The update rule.
+            betas: The decay of the two averages of adam and adamw.
+            schedule: How the learning rate changes.
+            depth: Hidden layers; 0 is a linear model.
+            width: Units in each hidden layer. A list gives each layer's, and overrides depth.
+            activation: The hidden layers' nonlinearity.
+        """
+        # `save_hyperparameters` in the base class collects the arguments above from this frame.
+        super().__init__(**settings)
+
+    def variants(self, settings: Settings) -> list[Settings]:
+        given = {name: value for name, value in settings.items() if value is not None}
+        start = {"own_init": True, "init": "normal", "init_std": 1.0} if settings["init"] is None else {}
+        own = self._own_settings(settings["variants"])
+        require(settings["shares"] in ("fitted", "equal"), "model.shares must be fitted or equal")
+        merged: list[Settings] = [
+            {**settings, "own_init": False, **VARIANTS[0], **variant, **_overriding(given, variant), **start}
+            for variant in own
+        ]
+        return merged[:1] if settings["solver"] == "exact" else merged
+
+    def _own_settings(self, variants: Any) -> list[Settings]:
+        if isinstance(variants, int) and variants > 0:
+            return list(itertools.islice(itertools.cycle(VARIANTS), variants))
+        require(
+            isinstance(variants, Sequence) and variants and all(isinstance(v, Mapping) for v in variants),
+            f"model.variants must be a count from 1, or a list such as [{{lr: 0.01}}], not {variants!r}",
         )
+        for name in itertools.chain(*variants):
+            require(
+                name in self.numbers,
+                f"model.variants cannot differ in {name!r}; {suggest(name, sorted(self.numbers))}",
+            )
+        return list(variants)
+
+    def make_net(self, members: Members, task: Task) -> nn.Module:
+        is_exact = self.hparams["solver"] == "exact"
+        return super().make_net(members, task) if is_exact else TableNet(members, task)
+
+    def parameter_groups(self) -> list[Group]:
+        return self.net.groups() if isinstance(self.net, TableNet) else super().parameter_groups()
+
+    def objectives(self, batch: Batch) -> Tensor:
+        losses = super().objectives(batch)
+        return losses + self.net.penalty() if isinstance(self.net, TableNet) else losses
+
+    def default_epochs(self, task: Task, batches_per_epoch: int) -> int:
+        epochs = max(self.epochs, math.ceil(_FEWEST_STEPS / batches_per_epoch))
+        return min(epochs, math.ceil(_MOST_ROWS_SEEN / task.rows))
+
+    def classes_in(self, loader: Any, first_targets: Tensor) -> int:
+        """Targets of an integer type are classes."""
+        if first_targets.is_floating_point():
+            return 0
+        return max(max(int(y.max()) for _, y in loader) + 1, 2)
+
+    def closing_trial(self, task: Task, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+        """The best trials join the built-in variants in one blend."""
+        best = [
+            {name: trial[f"model.{name}"] for name in sorted(self.numbers) if f"model.{name}" in trial}
+            for trial in ranked[:_TRIALS_IN_BLEND]
+        ]
+        return {"model.variants": [*self._own_settings(self.hparams["variants"]), *best]}
+
+
+def _overriding(given: Settings, variant: Settings) -> Settings:
+    """The settings that were given. A variant's own value stands against a mere default of 0."""
+    return {
+        name: value for name, value in given.items() if value or name in VARIANTS[0] or name not in variant
+    }

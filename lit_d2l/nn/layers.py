@@ -25,8 +25,9 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(members.draw(name, fill))
         self.bias = nn.Parameter(torch.zeros(len(members), outputs, 1)) if bias else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
+    def forward(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
+        """A `(members, 1, inputs)` scale multiplies the inputs."""
+        weight, bias = self.weight if scale is None else self.weight * scale, self.bias
         members, outputs, inputs = weight.shape
         folds = x.shape[0]
         if folds == members:

@@ -19,6 +19,7 @@ class Loss(nn.Module):
     """Squared error or cross-entropy of each row, and the penalties on the weights."""
 
     smoothing: Tensor | None
+    sharpness: Tensor | None
     l1: Tensor | None
     l2: Tensor | None
 
@@ -28,6 +29,7 @@ class Loss(nn.Module):
         as_penalty = members.shared["decay"] == "penalty"
         for name, values in {
             "smoothing": members.numbers("label_smoothing").view(-1, 1),
+            "sharpness": members.numbers(lambda trial: trial["huber"] ** -2 if trial["huber"] else 0),
             "l1": members.numbers("l1").view(-1),
             "l2": members.numbers("weight_decay").view(-1) * as_penalty,
         }.items():
@@ -39,6 +41,10 @@ class Loss(nn.Module):
         if output.dtype.itemsize < 4:
             output = output.float()
         target = spread(target, output.shape[0])
+        if not self.classify and self.sharpness is not None and self.training:
+            # 2δ²(√(1 + e²/δ²) − 1), in a form that is exactly e² for a member without a δ.
+            squares = (output - target.to(output.dtype)).square()
+            return (2 * squares / ((1 + squares * self.sharpness.to(output.dtype)).sqrt() + 1)).mean(1)
         if not self.classify:
             return squared_error(output, target.to(output.dtype))
         log_probabilities = output.log_softmax(1)

@@ -13,7 +13,7 @@ _FLOAT32_ERROR = 1e-4  # the probe's error is 1e-5 in float32, and 0.1 in bfloat
 
 @contextlib.contextmanager
 def _through_onednn() -> Iterator[None]:
-    backend = torch.backends.mkldnn.matmul
+    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, backend.fp32_precision = backend.fp32_precision, "bf16"
     try:
         yield

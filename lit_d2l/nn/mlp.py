@@ -34,8 +34,10 @@ class Block(nn.Module):
         self.dropout = Dropout(members, rates) if rates.any() else None
         self.residual = settings["residual"] and inputs == outputs
 
-    def forward(self, x: Tensor, draws: Draws, row_weight: Tensor | None) -> Tensor:
-        hidden = self.linear(x)
+    def forward(
+        self, x: Tensor, draws: Draws, row_weight: Tensor | None, scale: Tensor | None = None
+    ) -> Tensor:
+        hidden = self.linear(x, scale)
         if self.norm is not None:
             hidden = self.norm(hidden, row_weight)
         hidden = self.activation(hidden)
@@ -56,11 +58,14 @@ class MLP(nn.Module):
         self.hidden = nn.ModuleList(Block(members, n, *widths[n : n + 2]) for n in range(len(widths) - 1))
         self.output = Linear(members, "output", widths[-1], outputs, members.shared["bias"])
 
-    def forward(self, x: Tensor, draws: Draws, row_weight: Tensor | None = None) -> Tensor:
+    def disturbed(self, x: Tensor, draws: Draws) -> Tensor:
+        """The inputs, with their noise and dropout."""
         if self.noise is not None:
             x = self.noise(x, draws)
-        if self.dropout is not None:
-            x = self.dropout(x, draws)
+        return x if self.dropout is None else self.dropout(x, draws)
+
+    def forward(self, x: Tensor, draws: Draws, row_weight: Tensor | None = None) -> Tensor:
+        x = self.disturbed(x, draws)
         for block in self.hidden:
             x = block(x, draws, row_weight)
         return self.output(x)

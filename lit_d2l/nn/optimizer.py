@@ -13,15 +13,18 @@ from lit_d2l.nn.update_rules import OptimizerName as OptimizerName
 from lit_d2l.nn.update_rules import State, UpdateRule
 
 _CLIP_EPSILON = 1e-6  # as in torch's clip_grad_norm_
+#: At the schedule's peak, a `shrink` of 1 takes weights to 1/e in this many epochs.
+_SHRINK_EPOCHS = 24
 
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters that take the same multiples of a member's learning rate and decay."""
+    """Parameters that take the same multiples of a member's learning rate, decay and shrinking."""
 
     parameters: Sequence[Tensor]
     lr: float = 1.0
     decay: float = 1.0
+    shrink: float = 0.0
 
 
 class MemberOptimizer(optim.Optimizer):
@@ -50,6 +53,12 @@ class MemberOptimizer(optim.Optimizer):
         self._ones = torch.ones_like(self._shares)
         self._decays = decays.to(like) if decays.any() else None
         self._bounds = bounds.to(like) if bounds.isfinite().any() else None
+        self._shrinking = [
+            (parameter, (members.numbers("shrink") * group.shrink).to(like))
+            for group in self._groups
+            for parameter in group.parameters
+            if group.shrink
+        ]
         self._plateau = {
             "best": torch.full_like(rates, torch.inf),
             "waited": torch.zeros_like(rates),
@@ -76,6 +85,10 @@ class MemberOptimizer(optim.Optimizer):
         with torch.no_grad():
             if self._normalise:
                 self._rescale_gradients(lambda norms: 1 / norms.clamp(min=torch.finfo(norms.dtype).tiny))
+            if self._shrinking:
+                pace = self._schedule(self._steps) / (_SHRINK_EPOCHS * self._schedule.steps_per_epoch)
+                for parameter, strength in self._shrinking:
+                    parameter.mul_((strength * -pace).exp_())
             for (lr, decay), parameters in self._by_factors().items():
                 grads: list[Any] = [parameter.grad for parameter in parameters]
                 states = [self._states[parameter] for parameter in parameters]

@@ -16,6 +16,8 @@ class Task:
         classify: Whether the target is a class index.
         numbers: How many of the leading features are continuous.
         rows: Rows in the data set.
+        ramps: How many of the last features are pieces of a piecewise-linear encoding.
+        columns: The table's column that each feature comes from; empty if each is its own.
         metric: The score that counts; None leaves the choice to the module.
         floor: Where log-RMSE clamps predictions.
         cutoff: The probability from which the second of two classes is predicted.
@@ -27,6 +29,8 @@ class Task:
     classify: bool = False
     numbers: int = 0
     rows: int = 0
+    ramps: int = 0
+    columns: tuple[int, ...] = ()
     metric: str | None = None
     floor: float = 1.0
     cutoff: float = 0.5
@@ -35,7 +39,12 @@ class Task:
     @property
     def sizes(self) -> list[int]:
         """The fields that a net's shape may depend on, in the constructor's order."""
-        return [self.inputs, self.outputs, self.classify, self.numbers, self.rows]
+        return [self.inputs, self.outputs, self.classify, self.numbers, self.rows, self.ramps, *self.columns]
+
+    @classmethod
+    def of_sizes(cls, sizes: list[int]) -> "Task":
+        inputs, outputs, classify, numbers, rows, ramps, *columns = sizes
+        return cls(inputs, outputs, bool(classify), numbers, rows, ramps, tuple(columns))
 
 
 @runtime_checkable

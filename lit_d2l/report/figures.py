@@ -1,4 +1,4 @@
-"""Matplotlib figures in one style, made without pyplot, so that a user's backend and rcParams stay as they are."""
+"""Matplotlib figures in one style. Without pyplot, a user's backend and rcParams stay as they are."""
 
 import warnings
 from typing import Any

@@ -6,6 +6,7 @@ import numpy as np
 
 from lit_d2l.data.custom import CustomData
 from lit_d2l.data.splitting import Split, Structure, make_folds, resolve_splitter, with_inner_watch
+from lit_d2l.models.base import MemberModule
 from lit_d2l.selection.custom import may_watch
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.outcome import Outcome
@@ -13,7 +14,7 @@ from lit_d2l.selection.settings import CrossValidation
 
 
 def blends(job: Job) -> bool:
-    return job.is_stacked and len(job.prototype.variants(job.prototype.hparams, job.task)) > 1
+    return isinstance(job.prototype, MemberModule) and job.prototype.fits_blend
 
 
 def is_watched(job: Job) -> bool:

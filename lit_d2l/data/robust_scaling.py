@@ -1,0 +1,132 @@
+"""Features that let a small net cope with skew, outliers, gaps and sharp steps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_d2l.data.feature_layout import FeatureLayout
+from lit_d2l.data.scaling import Statistics
+from lit_d2l.data.table_scaling import TableScaling, TargetScale, sample_of
+from lit_d2l.data.target_scaling import mean_and_scale
+
+_SKEWED = 1.0
+#: A skewed number is linear up to about this share of its median, and logarithmic beyond.
+_KNEE = 0.25
+#: Standardised numbers bend towards this bound.
+_SOFT_LIMIT = 3.0
+#: Values this many times the middle nine tenths' range away do not count in full towards the scale.
+_WILD = 10.0
+_FAR = 1e6  # its square fits a float32
+
+
+class RobustScaling(TableScaling):
+    """Yields the numbers, a flag for each that has gaps, the categories' levels, and ramps; all centred.
+
+    A number gets its median where it is missing and a logarithm if it is skewed, and is standardised and
+    softly clipped. Each of its ramps rises from 0 to 1 between two of its quantiles. A level that the
+    table never had gives 0 throughout, which is the average row.
+    """
+
+    def __init__(self, levels: Sequence[int], layout: FeatureLayout, target_scale: TargetScale) -> None:
+        numbers = len(layout.ramps)
+        super().__init__(numbers, levels, target_scale)
+        self._ramp_counts = layout.ramps
+        self._flagged = torch.tensor(layout.gaps[:numbers], dtype=torch.bool).nonzero()[:, 0]
+        widths = [count + has_gaps for count, has_gaps in zip(levels, layout.gaps[numbers:], strict=True)]
+        # Of two levels, one says it all.
+        shown = [(n, level) for n, width in enumerate(widths) for level in range(width == 2, width)]
+        self._category, self._level = torch.tensor(shown, dtype=torch.int64).view(-1, 2).T.contiguous()
+        self._widths = torch.tensor(widths)
+        self._ramped = torch.repeat_interleave(torch.tensor(layout.ramps, dtype=torch.int64))
+        self.ramps = len(self._ramped)
+        parts = (torch.arange(numbers), self._flagged, self._category + numbers, self._ramped)
+        self.columns = torch.cat(parts).tolist()
+
+    def measure_features(self, x: Tensor, train: np.ndarray) -> Statistics:
+        shares = self.level_counts(x, train)[self._first_columns[self._category] + self._level] / len(train)
+        statistics = {"level_mean": shares, "level_varies": ((shares > 0) & (shares < 1)).float()}
+        if self.numbers:
+            raw = x[sample_of(train, x.shape[1]), : self.numbers]
+            ordered = np.sort(raw.numpy().T.copy())  # a row for each number, with its gaps last
+            statistics |= _measure_numbers(ordered)
+            statistics["gap_mean"] = raw[:, self._flagged].isnan().float().mean(0)
+            statistics |= self._measure_ramps(_softened(torch.from_numpy(ordered).T, statistics))
+        return {name: values[None] for name, values in statistics.items()}
+
+    def _measure_ramps(self, numbers: Tensor) -> Statistics:
+        lows, slopes, means = ([np.empty(0, np.float32)] for _ in range(3))
+        for column, count in enumerate(self._ramp_counts):
+            if count:
+                values = np.sort(numbers[:, column].numpy())
+                edges = _edges(values, count)
+                widths = np.diff(edges)
+                lows.append(edges[:-1])
+                slopes.append(np.divide(1, widths, out=np.zeros_like(widths), where=widths > 1e-12))
+                means.append(((values - edges[:-1, None]) * slopes[-1][:, None]).clip(0, 1).mean(1))
+        parts = {"ramp_low": lows, "ramp_slope": slopes, "ramp_mean": means}
+        return {name: torch.from_numpy(np.concatenate(part)) for name, part in parts.items()}
+
+    def features(self, x: Tensor, statistics: Statistics) -> Tensor:
+        raw, parts = x[..., : self.numbers], []
+        if self.numbers:
+            parts.append(_softened(raw, statistics))
+        if len(self._flagged):
+            gaps, mean = _take(raw, self._flagged).isnan().float(), statistics["gap_mean"]
+            parts.append((gaps - mean) * (mean > 0))
+        if len(self._level):
+            codes = x[..., self.numbers :].float()
+            codes = _take(torch.where(codes < self._widths.to(x.device), codes, -1), self._category)
+            centred = (codes == self._level.to(codes)).float() - statistics["level_mean"]
+            parts.append(centred * statistics["level_varies"] * (codes >= 0))
+        if self.ramps:
+            rises = _take(parts[0], self._ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
+            parts.append(rises.clamp_(0, 1).sub_(statistics["ramp_mean"]))
+        return torch.cat(parts, dim=2)
+
+
+def _take(values: Tensor, columns: Tensor) -> Tensor:
+    return values.gather(2, columns.to(values.device).expand(*values.shape[:2], -1))
+
+
+def _unskewed(raw: Tensor, median: Tensor, per_knee: Tensor) -> Tensor:
+    filled = torch.where(raw.isnan(), median, raw)
+    return torch.where(per_knee > 0, (filled.clamp(min=0) * per_knee + 1).log(), filled)
+
+
+def _softened(raw: Tensor, statistics: Statistics) -> Tensor:
+    values = _unskewed(raw, statistics["median"], statistics["per_knee"])
+    standard = ((values - statistics["mean"]) * statistics["scale"]).float().clamp(-_FAR, _FAR)
+    return standard * (1 + (standard / _SOFT_LIMIT).square()).rsqrt()
+
+
+def _quantile(ordered: np.ndarray, share: float, skipped: np.ndarray | int = 0) -> np.ndarray:
+    """Of each sorted row, past its first `skipped` values and before its gaps; 0 where that leaves none."""
+    last = (~np.isnan(ordered)).sum(1) - 1
+    places = np.rint(skipped + share * (last - skipped)).astype(int).clip(0, ordered.shape[1] - 1)
+    return np.nan_to_num(ordered[np.arange(len(ordered)), places])
+
+
+def _measure_numbers(ordered: np.ndarray) -> Statistics:
+    raw = torch.from_numpy(ordered).T
+    low, median, high = (torch.from_numpy(_quantile(ordered, share)) for share in (0.05, 0.5, 0.95))
+    mean, scale = mean_and_scale(raw)
+    is_skewed = (raw[0] >= 0) & (((raw - mean) * scale).pow(3).nanmean(0) > _SKEWED)
+    knee = _KNEE * torch.from_numpy(_quantile(ordered, 0.5, skipped=(ordered <= 0).sum(1)))
+    per_knee = torch.where(is_skewed, 1 / knee, 0)
+    values, low, high = (_unskewed(part, median, per_knee) for part in (raw, low, high))
+    reach = torch.where(high > low, _WILD * (high - low), torch.inf)
+    mean, scale = mean_and_scale(values.clamp(low - reach, high + reach))
+    return {"median": median, "per_knee": per_knee, "mean": mean[0], "scale": scale[0]}
+
+
+def _edges(ordered: np.ndarray, count: int) -> np.ndarray:
+    """Between the quantiles of all values and of the distinct ones, so that a frequent value wastes none."""
+    distinct = ordered[np.append(True, np.diff(ordered) > 0)]
+    if len(distinct) <= count + 1:
+        return np.pad(distinct, (0, count + 1 - len(distinct)), mode="edge")
+    both = (
+        np.interp(np.linspace(0, len(v) - 1, count + 1), np.arange(len(v)), v) for v in (ordered, distinct)
+    )
+    return np.mean(list(both), axis=0).astype(np.float32)
