@@ -58,6 +58,10 @@ class Blueprint:
         spelling = {name: value for name, value in self.spelling.items() if name not in changes}
         return Blueprint(self.factory, {**self.settings, **changes}, spelling)
 
+    def with_defaults(self) -> dict[str, Any]:
+        parameters = inspect.signature(self.factory).parameters.values()
+        return {p.name: p.default for p in parameters if p.default is not p.empty} | {**self.settings}
+
     def arguments(self) -> dict[str, Any]:
         return {**describe(self.settings), **self.spelling}
 

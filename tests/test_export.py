@@ -71,7 +71,9 @@ def test_images_go_in_as_bytes(tmp_path, fashion_mnist):
     result = lit_d2l.cross_validate(model, data, 2, trainer={"max_epochs": 2}, out=tmp_path)
     session, about = opened(lit_d2l.export(tmp_path / "model.ckpt", tmp_path / "model.onnx"))
     images = data.test_rows.x[:9]
-    np.testing.assert_allclose(session.run(None, {"x": images.numpy()})[0], result.model.values(images), 0, 1e-4)
+    np.testing.assert_allclose(
+        session.run(None, {"x": images.numpy()})[0], result.model.values(images), 0, 1e-4
+    )
     assert about["classes"][1] == "Trouser"
 
 
@@ -95,7 +97,9 @@ class Line(LightningModule):
 
 def test_a_module_of_ones_own_exports_its_fold_average(tmp_path):
     x = torch.linspace(-1, 1, 40).view(20, 2)
-    result = lit_d2l.cross_validate(Line, TensorDataset(x, x[:, :1]), 2, trainer={"max_epochs": 1}, out=tmp_path)
+    result = lit_d2l.cross_validate(
+        Line, TensorDataset(x, x[:, :1]), 2, trainer={"max_epochs": 1}, out=tmp_path
+    )
     session, _ = opened(lit_d2l.export(tmp_path / "model.ckpt", tmp_path / "model.onnx", model=Line))
     np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], result.model(x).detach(), atol=1e-5)
 

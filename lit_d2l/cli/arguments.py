@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import yaml
 
 from lit_d2l.cli.recipes import find_config
 from lit_d2l.errors import UsageError, require
+from lit_d2l.selection.search_settings import without_password
 
 #: Lists of column names, in which YAML would read `no` as false and `2020` as a number.
 _NAME_LISTS = ("drop", "numbers", "categories", "dates")
@@ -30,12 +31,17 @@ def pairs(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:
             yield flag, "true" if flag in _SWITCHES else None
 
 
+def joined(flags: Iterable[tuple[str, str | None]]) -> list[str]:
+    """The inverse of `pairs`."""
+    return [flag if value is None else f"{flag}={value}" for flag, value in flags]
+
+
 def value_of(wanted: str, args: Sequence[str]) -> str | None:
     return next((value for flag, value in reversed(list(pairs(args))) if flag == wanted), None)
 
 
 def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
-    """Put a checkpoint's settings first, then configuration files, then classes, so that a typed flag wins."""
+    """Put a checkpoint's settings first, then configuration files, then classes, so a typed flag wins."""
     configs = [] if stored is None else [f"--config={json.dumps(stored)}"]
     classes, flags, helps = [], [], []
     for flag, value in pairs(args):
@@ -46,6 +52,8 @@ def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
             classes.append(f"{flag}={value}")
         elif flag in ("-h", "--help") or flag.startswith("--print_config"):
             helps.append(flag if value is None else f"{flag}={value}")
+        elif flag == "--search.storage" and value and any(a.startswith("--print_config") for a in args):
+            flags.append(f"{flag}={without_password(value)}")
         elif value is None:
             flags.append(flag)
         else:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from lit_d2l.cli.arguments import pairs, value_of
+from lit_d2l.cli.arguments import joined, pairs, value_of
 from lit_d2l.errors import require, suggest
 
 _SUMMARIES = {
@@ -30,8 +30,7 @@ def study(args: Sequence[str]) -> None:
         return
     require(words, f"say which study to run; {suggest('', _SUMMARIES)}")
     require(words[0] in _SUMMARIES, f"there is no study {words[0]!r}; {suggest(words[0], _SUMMARIES)}")
-    flags = [(flag, value) for flag, value in pairs(args) if flag != words[0]]
-    _run(words[0], [flag if value is None else f"{flag}={value}" for flag, value in flags])
+    _run(words[0], joined(pair for pair in pairs(args) if pair[0] != words[0]))
 
 
 def _run(kind: str, args: Sequence[str]) -> None:

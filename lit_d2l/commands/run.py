@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,21 +17,20 @@ from lightning.pytorch.utilities import rank_zero_only
 from lit_d2l.callbacks.events import EventLog
 from lit_d2l.commands import reporting
 from lit_d2l.commands.model_files import write_model
+from lit_d2l.commands.resuming import check_resumable
 from lit_d2l.data.tables import write_csv
 from lit_d2l.errors import DivergedError, UsageError, require
 from lit_d2l.files import PARTIAL_SUFFIX, write_file, writing
 from lit_d2l.plain import describe, flatten
 from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import LAST, Journal
+from lit_d2l.selection.journal import LAST, STACKS, Journal
 from lit_d2l.selection.outcome import mean_curves
 from lit_d2l.selection.result import Result
 
 CONFIG, METRICS, MODEL, REPORT = "config.yaml", "metrics.json", "model.ckpt", "report.html"
+TRIALS, BEST = "trials.csv", "best.yaml"
 _MARK = "# Written by lit-d2l. Give it to --config to run the same again.\n"
-_OUR_FILES = (CONFIG, METRICS, MODEL, LAST, "oof.csv", "trials.csv", "best.yaml", "study.csv", REPORT)
-_MAY_GROW = ("trainer.max_epochs", "trainer.max_steps", "search.trials", "search.minutes")
-# Where the data lies may change, since its content is checked.
-_MAY_CHANGE = ("data.path", "data.root", "data.test_path", "trainer.enable_progress_bar")
+_OUR_FILES = (CONFIG, METRICS, MODEL, LAST, "oof.csv", TRIALS, BEST, "study.csv", REPORT)
 
 
 def new_run_folder(command: str) -> Path:
@@ -77,7 +77,7 @@ class Run:
             return
         self.journal.header = {"command": command, "config": config, "data": job.data.fingerprint()}
         if self.journal.saved_header is not None:
-            is_extended = _check_resumable(folder, self.journal.saved_header, self.journal.header)
+            is_extended = check_resumable(folder, self.journal.saved_header, self.journal.header)
             if self.journal.saved_header.get("finished") and not is_extended:
                 self.journal.writable = False
         elif is_main_process():
@@ -166,7 +166,7 @@ def open_run(
 def _forget_failure(folder: Path, error: Exception) -> None:
     """Leave the folder free for the corrected command."""
     if isinstance(error, DivergedError):
-        Journal(folder).forget_stacks()
+        shutil.rmtree(folder / STACKS, ignore_errors=True)
         (folder / LAST).unlink(missing_ok=True)
     elif not (folder / LAST).exists():
         (folder / CONFIG).unlink(missing_ok=True)
@@ -199,27 +199,3 @@ def _check_unused(folder: Path) -> None:
         not present or (is_ours and METRICS not in present and MODEL not in present),
         f"{folder} already holds {', '.join(present)}, and no {LAST} to go on from; choose another --out",
     )
-
-
-def _check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> bool:
-    """Refuse to go on with other settings or data. Return whether more epochs or trials are asked for."""
-    advice = "repeat its settings, or choose another --out"
-    require(saved["command"] == wanted["command"], f"{folder} holds a run of {saved['command']}; {advice}")
-    before, now = dict(flatten(saved["config"])), dict(flatten(wanted["config"]))
-    is_extended = False
-    for name in dict.fromkeys([*now, *before]):
-        old, new = before.get(name), now.get(name)
-        if old == new or name in _MAY_CHANGE:
-            continue
-        if name in _MAY_GROW and _as_limit(new) > _as_limit(old):
-            is_extended = True
-            continue
-        raise UsageError(f"{folder} was run with {name} {old!r}, not {new!r}; {advice}")
-    require(
-        saved["data"] == wanted["data"], f"the data has changed since {folder} was run; choose another --out"
-    )
-    return is_extended
-
-
-def _as_limit(value: float | None) -> float:
-    return math.inf if value is None or value == -1 else value

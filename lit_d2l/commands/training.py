@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
 from lit_d2l.commands.run import OnStart, open_run
+from lit_d2l.errors import require, suggest
 from lit_d2l.selection.cross_validation import cross_validation, fit_once
 from lit_d2l.selection.job import OWN_PATIENCE, Job
 from lit_d2l.selection.result import Result
@@ -39,8 +41,8 @@ def cross_validate(
     splitter: Any = "auto",
     repeats: int = 1,
     final: Literal["auto", "average", "refit"] = "auto",
-    watch_fraction: float = CrossValidation.watch_fraction,
-    bags: int | None = None,
+    watch_fraction: float | None = None,
+    bags: int = 1,
     monitor: str | None = None,
     mode: Mode | None = None,
     groups: Any = None,
@@ -60,7 +62,7 @@ def cross_validate(
         repeats: How many times the rows are dealt into folds.
         final: Whether `result.model` averages the folds, or is refitted on all rows.
         watch_fraction: The share of a fold's training rows set aside for whatever watches a score.
-        bags: Models in each fold, each with other watch rows.
+        bags: Models in each fold, each with other initial weights and watch rows.
         monitor: For a module of your own, the logged score that counts.
         mode: Whether that score is to be low or high.
         groups: For data of your own, each row's group. A group is never split.
@@ -70,10 +72,27 @@ def cross_validate(
         seed: By default the last given to `seed_everything`, or 0.
         out: A run folder to write, or to go on in. Without one, nothing is written.
     """
-    if not isinstance(folds, int):
-        folds, splitter = CrossValidation.folds, folds
-    cv = CrossValidation(folds, splitter, repeats, final, watch_fraction, bags, monitor, mode)
+    cv = cv_settings(
+        folds,
+        splitter,
+        repeats=repeats,
+        final=final,
+        watch_fraction=watch_fraction,
+        bags=bags,
+        monitor=monitor,
+        mode=mode,
+    )
     return run_cv(Job.of(model, data, trainer, early_stopping, seed, batch_size, groups), cv, out)
+
+
+def cv_settings(folds: Any = CrossValidation.folds, splitter: Any = "auto", **others: Any) -> CrossValidation:
+    """`folds` may be a splitter, as scikit-learn's `cv` may."""
+    for name in others:
+        known = CrossValidation.__annotations__
+        require(name in known, f"there is no argument {name!r}; {suggest(name, known)}")
+    if not isinstance(folds, Integral):
+        folds, splitter = CrossValidation.folds, folds
+    return CrossValidation(int(folds), splitter, **others)
 
 
 def monitoring(job: Job, cv: CrossValidation) -> Job:

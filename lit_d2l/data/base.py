@@ -40,6 +40,10 @@ class RowsDataModule(LightningDataModule):
 
     #: The settings that can change without reading the data again.
     after_reading: ClassVar[frozenset[str]] = frozenset({"batch_size"})
+    #: The settings that decide which rows are scored, or how.
+    fixed_in_a_search: ClassVar[frozenset[str]] = frozenset(
+        {"seed", "test_fraction", "path", "target", "task", "metric", "group", "time"}
+    )
 
     def __init__(
         self,

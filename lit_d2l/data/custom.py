@@ -36,23 +36,37 @@ class CustomData:
     def __init__(self, source: Any, seed: int, batch_size: int | None = None, groups: Any = None) -> None:
         self._source, self.seed, self._batch_size, self._groups = source, seed, batch_size, groups
 
+    @cached_property
+    def _recipe(self) -> Any:
+        """The source, as the call that makes it where that is known."""
+        source = self._source
+        return (
+            (Blueprint.recorded_in(source) or source) if isinstance(source, LightningDataModule) else source
+        )
+
+    def settings(self) -> dict[str, Any]:
+        own = self._recipe.with_defaults() if isinstance(self._recipe, Blueprint) else {}
+        return own if self._batch_size is None else {**own, "batch_size": self._batch_size}
+
     def varied(self, **changes: Any) -> "CustomData":
-        source, batch_size = self._source, self._batch_size
-        if isinstance(source, LightningDataModule):
-            source = Blueprint.recorded_in(source) or source
-        if isinstance(source, Blueprint):
-            return CustomData(source.varied("data", **changes), self.seed, batch_size, self._groups)
+        source, batch_size = self._recipe, self._batch_size
+        if "batch_size" in changes:  # the folds' loaders are ours, so this needs no argument of the user's
+            batch_size = changes["batch_size"]
+            require(isinstance(batch_size, int) and batch_size >= 1, "data.batch_size must be at least 1")
+            if not isinstance(source, Blueprint) or "batch_size" not in source.with_defaults():
+                del changes["batch_size"]
         require(
-            changes.keys() == {"batch_size"},
+            not changes or isinstance(source, Blueprint),
             "only data.batch_size can vary here; for more, pass the data module's class, "
             "or call save_hyperparameters() in it",
         )
-        return CustomData(source, self.seed, changes["batch_size"], self._groups)
+        source = source.varied("data", **changes) if changes else self._source
+        return CustomData(source, self.seed, batch_size, self._groups)
 
     def config(self) -> Any:
-        source = self._source
-        if isinstance(source, LightningDataModule):
-            source = Blueprint.recorded_in(source) or source
+        source = self._recipe
+        if isinstance(source, Blueprint) and source.with_defaults().get("batch_size") == self._batch_size:
+            return source.config()
         config = source.config() if isinstance(source, Blueprint) else describe(source)
         return config if self._batch_size is None else {**config, "batch_size": self._batch_size}
 
@@ -87,7 +101,7 @@ class CustomData:
         samplers = (torch_data.SequentialSampler, torch_data.RandomSampler, torch_data.SubsetRandomSampler)
         require(
             isinstance(loader.sampler, (*samplers, torch_data.WeightedRandomSampler)) and loader.batch_size,
-            "the training loader's own sampler cannot be divided into folds; give it a batch_size and shuffle",
+            "the training loader's sampler cannot be divided into folds; give it a batch_size and shuffle",
         )
         return loader
 

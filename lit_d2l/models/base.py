@@ -34,13 +34,10 @@ class MemberModule(StackedModule):
     #: How long lit-d2l's commands train, and wait for a better score, unless told otherwise.
     epochs: ClassVar[int] = 100
     patience: ClassVar[int | None] = 20
-    #: How many models `cv` trains in each fold, each with other rows to watch.
-    bags: ClassVar[int] = 1
-    #: What `tune` searches unless told otherwise, in the form of `search.space`.
-    search_space: ClassVar[dict[str, Any]] = {
-        "model.lr": {"low": 1e-4, "high": 1.0, "log": True},
-        "model.weight_decay": {"low": 1e-6, "high": 1.0, "log": True},
-    }
+    #: How many models, each from other initial weights, a refit on all rows averages.
+    refit_copies: ClassVar[int] = 1
+    #: The range in which `tune` looks for a weight decay, if the module has none.
+    usual_decays: ClassVar[tuple[float, float]] = (1e-5, 1.0)
 
     #: Above 1 while lit-d2l's commands hand Lightning a whole epoch as one batch.
     batches_per_step = 1
@@ -52,9 +49,25 @@ class MemberModule(StackedModule):
     def default_epochs(self, task: Task, batches_per_epoch: int) -> int:
         return self.epochs
 
-    def closing_trial(self, task: Task, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
-        """Dotted settings for the last trial of a search of `search_space`, from the others, best first."""
-        return None
+    def default_trials(self, task: Task) -> int:
+        return 32
+
+    def search_space(self) -> dict[str, Any]:
+        """What `tune` searches unless told otherwise: a wide range around this module's own settings."""
+        lr, decay = self.hparams["lr"], self.hparams["weight_decay"]
+        low, high = (decay / 100, decay * 10) if decay else self.usual_decays
+        space = {"model.weight_decay": {"low": low, "high": high, "log": True}}
+        if self.hparams["solver"] == "exact":
+            return space
+        return {"model.lr": {"low": lr / 10, "high": lr * 10, "log": True}, **space}
+
+    def closes_search(self, space: Mapping[str, Any]) -> bool:
+        """Whether a search of `space` ends with a `closing_trial`."""
+        return False
+
+    def closing_trial(self, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Dotted settings for a search's last trial, from those of the others, best first."""
+        raise NotImplementedError
 
     def metric_for(self, task: Task) -> str:
         return task.metric or self.metrics[task.classify]

@@ -144,9 +144,10 @@ class StackedModule(LightningModule):
             self.loss = Loss(self.members, task.classify).to(self.device).train(self.training)
             sizes = torch.tensor([len(self._folds), *task.sizes], device=self.device)
             self.register_buffer("sizes", sizes)
-            self.register_buffer(
-                "blend", torch.full((len(self.members),), 1 / len(models[0])).to(self.device)
-            )
+            shares = self.hparams.get("shares")
+            given = torch.tensor(shares if isinstance(shares, list) else [1] * len(models[0])).float()
+            blend = (given / given.sum()).repeat(len(self._folds) * len(models))
+            self.register_buffer("blend", blend.to(self.device))
         self.weights: list[Tensor] = [m.weight for m in self.net.modules() if isinstance(m, Linear)]
         self.is_built = True
 

@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
 from lit_d2l.errors import require, suggest
 from lit_d2l.models.blended import BlendedModule
-from lit_d2l.models.table_variants import VARIANTS
+from lit_d2l.models.table_variants import SPACE, VARIANTS
 from lit_d2l.nn.activations import Activation
 from lit_d2l.nn.batch import Batch
 from lit_d2l.nn.initialisers import Init
@@ -22,6 +22,7 @@ from lit_d2l.nn.task import Task
 #: A small table needs more epochs to take enough steps, and a large one fewer to see enough rows.
 _FEWEST_STEPS, _MOST_ROWS_SEEN = 700, 2_000_000
 _TRIALS_IN_BLEND = 5
+_SMALLEST_SHARE = 0.1  # of the largest
 
 
 class TableModel(BlendedModule):
@@ -30,21 +31,13 @@ class TableModel(BlendedModule):
     metrics = ("rmse", "log_loss")
     epochs = 48
     patience = None
+    refit_copies = 4
     numbers = BlendedModule.numbers | frozenset(VARIANTS[0])
-    search_space: ClassVar[dict[str, Any]] = {
-        "model.variants": [1],
-        "model.lr": {"low": 0.004, "high": 0.06, "log": True},
-        "model.shrink": {"low": 0.7, "high": 25.0, "log": True},
-        "model.dropout": {"low": 0.0, "high": 0.3},
-        "model.input_l1": {"low": 0.02, "high": 4.0, "log": True},
-        "model.column_l1": {"low": 0.1, "high": 12.0, "log": True},
-        "model.ramp_gain": {"low": 0.05, "high": 2.5, "log": True},
-    }
 
     def __init__(
         self,
         variants: int | list[dict[str, float]] = len(VARIANTS),
-        shares: Literal["fitted", "equal"] = "fitted",
+        shares: Literal["fitted", "equal"] | list[float] = "fitted",
         lr: float | None = None,
         shrink: float | None = None,
         dropout: float | Sequence[float] | None = None,
@@ -67,7 +60,7 @@ class TableModel(BlendedModule):
 
         Args:
             variants: How many of the built-in variants to blend, or a list of each one's settings.
-            shares: Whether the variants' shares in the blend are fitted to validation rows, or equal.
+            shares: Whether the variants' shares in the blend are fitted to validation rows, equal, or listed.
             lr: The peak learning rate of a layer with 64 inputs; other parameters take multiples of it.
             shrink: A decay of the weights that does not depend on the rate: 1 is light, 20 heavy.
             dropout: The rate after each hidden layer.
@@ -92,7 +85,12 @@ class TableModel(BlendedModule):
         given = {name: value for name, value in settings.items() if value is not None}
         start = {"own_init": True, "init": "normal", "init_std": 1.0} if settings["init"] is None else {}
         own = self._own_settings(settings["variants"])
-        require(settings["shares"] in ("fitted", "equal"), "model.shares must be fitted or equal")
+        shares = settings["shares"]
+        require(
+            shares in ("fitted", "equal")
+            or (isinstance(shares, list) and len(shares) == len(own) and min(shares) > 0),
+            "model.shares must be fitted, equal, or a number above 0 for each variant",
+        )
         merged: list[Settings] = [
             {**settings, "own_init": False, **VARIANTS[0], **variant, **_overriding(given, variant), **start}
             for variant in own
@@ -112,6 +110,12 @@ class TableModel(BlendedModule):
                 f"model.variants cannot differ in {name!r}; {suggest(name, sorted(self.numbers))}",
             )
         return list(variants)
+
+    def with_shares(self, shares: Sequence[float]) -> dict[str, Any]:
+        """Dotted settings that fix the shares, and leave out the variants that hardly count."""
+        pairs = zip(self._own_settings(self.hparams["variants"]), shares, strict=True)
+        kept = [(variant, share) for variant, share in pairs if share >= _SMALLEST_SHARE * max(shares)]
+        return {"model.variants": [variant for variant, _ in kept], "model.shares": [s for _, s in kept]}
 
     def make_net(self, members: Members, task: Task) -> nn.Module:
         is_exact = self.hparams["solver"] == "exact"
@@ -134,7 +138,19 @@ class TableModel(BlendedModule):
             return 0
         return max(max(int(y.max()) for _, y in loader) + 1, 2)
 
-    def closing_trial(self, task: Task, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    def default_trials(self, task: Task) -> int:
+        return 32
+
+    def search_space(self) -> dict[str, Any]:
+        if self.hparams["solver"] == "exact":
+            return {"model.weight_decay": {"low": 1e-4, "high": 10.0, "log": True}}
+        return dict(SPACE)
+
+    def closes_search(self, space: Mapping[str, Any]) -> bool:
+        searched = {name.removeprefix("model.") for name in space}
+        return space.get("model.variants") == [1] and searched - {"variants"} <= self.numbers
+
+    def closing_trial(self, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """The best trials join the built-in variants in one blend."""
         best = [
             {name: trial[f"model.{name}"] for name in sorted(self.numbers) if f"model.{name}" in trial}

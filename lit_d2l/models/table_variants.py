@@ -18,3 +18,14 @@ VARIANTS: list[dict[str, float]] = [
     {**dict(zip(_NAMES, values, strict=True)), "label_smoothing": smoothing}
     for values, smoothing in zip(_VALUES, _SMOOTHING, strict=True)
 ]
+
+#: A search tries single variants. The best of them then join the blend.
+SPACE = {
+    "model.variants": [1],
+    "model.lr": {"low": 0.004, "high": 0.06, "log": True},
+    "model.shrink": {"low": 0.7, "high": 25.0, "log": True},
+    "model.dropout": {"low": 0.0, "high": 0.3},
+    "model.input_l1": {"low": 0.02, "high": 4.0, "log": True},
+    "model.column_l1": {"low": 0.1, "high": 12.0, "log": True},
+    "model.ramp_gain": {"low": 0.05, "high": 2.5, "log": True},
+}

@@ -26,6 +26,7 @@ class Purpose(enum.IntEnum):
     DATA = enum.auto()
     SPLIT = enum.auto()
     GLOBAL = enum.auto()
+    SEARCH = enum.auto()
 
 
 def default_seed() -> int:

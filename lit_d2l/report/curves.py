@@ -50,7 +50,10 @@ def _losses(outcome: Outcome, fit: Fit) -> Losses:
     variant = np.where(np.isfinite(judged), judged, np.inf).min(1).argmin()
     epochs = fit.epochs[variant]
     return Losses(
-        fit.split.fold, training[variant, :epochs], validation[variant, :epochs], int(fit.best_epochs[variant])
+        fit.split.fold,
+        training[variant, :epochs],
+        validation[variant, :epochs],
+        int(fit.best_epochs[variant]),
     )
 
 

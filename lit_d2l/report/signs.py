@@ -57,7 +57,10 @@ def signs_of(result: Result) -> Signs:
         kept=float(np.median([fold.kept_epoch / len(fold.training) for fold in losses] or [1])),
         batch_size=getattr(job.data, "batch_size", nan),
         # One row stands in a split for a whole validation loader, whose size is then unknown.
-        rows=(len(fits[0].split.train), scored if scored != 1 or job.is_stacked else len(fits[0].split.train)),
+        rows=(
+            len(fits[0].split.train),
+            scored if scored != 1 or job.is_stacked else len(fits[0].split.train),
+        ),
     )
     (_add_built_in if job.is_stacked else _add_custom)(signs, result)
     return signs

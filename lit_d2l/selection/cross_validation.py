@@ -10,10 +10,11 @@ from lit_d2l.selection.evaluation import train
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.journal import Journal
 from lit_d2l.selection.outcome import Outcome
-from lit_d2l.selection.plans import fold_splits, is_watched, refit_plan, refits
+from lit_d2l.selection.plans import blends, fold_splits, is_watched, refit_plan, refits
 from lit_d2l.selection.result import Result
 from lit_d2l.selection.scoring import Objective, objective, scores
 from lit_d2l.selection.settings import CrossValidation
+from lit_d2l.selection.shares import held_out_shares, with_shares
 
 # Folds disagree sharply when the worst error is twice the best, or bounded scores are this far apart.
 _SHARP_RATIO, _SHARP_GAP = 2.0, 0.2
@@ -38,7 +39,11 @@ def cross_validation(job: Job, cv: CrossValidation, journal: Journal) -> Result:
 def conclude(command: str, outcome: Outcome, cv: CrossValidation, journal: Journal) -> Result:
     """Score a trial's folds, and make the model to deliver."""
     events, journal.events = journal.events, None  # the curves are those of the scored folds
-    delivered = train(*refit_plan(outcome, cv), journal) if refits(outcome.job, cv) else outcome
+    delivered, job = outcome, outcome.job
+    if refits(job, cv, command):
+        delivered = train(*refit_plan(outcome, cv), journal)
+    elif job.is_stacked and blends(job):
+        delivered = with_shares(outcome, held_out_shares(outcome))
     result = Result(command, outcome, delivered, scores(outcome))
     result.notes += result.scores.notes or _disagreement(result.scores.objective)
     _add_time_ordered_score(result, cv, journal)
@@ -72,6 +77,6 @@ def _add_time_ordered_score(result: Result, cv: CrossValidation, journal: Journa
     result.extras[future.name.replace("val", "time_ordered", 1)] = future.value
     result.notes.append(
         f"The rows are ordered by {getattr(data, 'time_column', 'time')!r}. For future rows expect "
-        f"{future.name} {future.value:.4g}, from time-ordered folds; the shuffled folds' {shuffled.value:.4g} "
-        "applies only to rows from the period trained on."
+        f"{future.name} {future.value:.4g}, from time-ordered folds; "
+        f"the shuffled folds' {shuffled.value:.4g} applies only to rows from the period trained on."
     )

@@ -125,6 +125,21 @@ class Job:
             return None
         return self.early_stopping.patience or self.prototype.patience
 
+    def settings(self) -> dict[str, Any]:
+        """The job's value for each dotted setting that it is known to have."""
+        sections = {
+            "model": self.model.with_defaults(),
+            "data": self.data.settings(),
+            "trainer": {**self.flags, "max_epochs": self.max_epochs},
+        }
+        return {f"{section}.{k}": v for section, settings in sections.items() for k, v in settings.items()}
+
+    def stacks_with(self, changes: Mapping[str, Any]) -> bool:
+        """Whether a trial with these dotted settings can train beside the job as it is."""
+        return self.is_stacked and all(
+            name.removeprefix("model.") in self.prototype.numbers for name in changes
+        )
+
     def varied(self, changes: Mapping[str, Any]) -> "Job":
         """This job with other values for dotted settings, such as `model.lr` or `data.batch_size`."""
         sections: dict[str, dict[str, Any]] = {"model": {}, "data": {}, "trainer": {}}

@@ -82,8 +82,9 @@ class Journal:
         self._next_save = now + min(max((now - began) / _SHARE_OF_TIME_FOR_SAVING, soonest), latest)
 
     def forget_stacks(self) -> None:
-        """Drop all stacks. Save first what `state` needs from them."""
+        """Save `state`, and then drop all stacks."""
         self._unsaved.clear()
+        self.save()
         if self.folder is not None and self.writable:
             shutil.rmtree(self.folder / STACKS, ignore_errors=True)
 

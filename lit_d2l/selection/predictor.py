@@ -39,7 +39,7 @@ class Predictor(nn.Module):
             self.register_buffer(name, tensor)
         trials = len(module.members.trials) // module.members.variants
         footprint = Footprint.of(module, module.task.inputs, self.folds * trials)
-        self._rows_at_once = footprint.rows_at_once(self.folds, trials)
+        self.rows_at_once = footprint.rows_at_once(self.folds, trials)
         self.eval()
 
     @classmethod
@@ -76,14 +76,14 @@ class Predictor(nn.Module):
             return [torch.empty(trials, 0, self.module.task.outputs, dtype=torch.float64)] * len(rows)
         device = self.module.device
         raw = self.data.rows.on(device)[0] if x is None else x.to(device)
-        blocks = padded_index(rows, device).split(self._rows_at_once, dim=1)
+        blocks = padded_index(rows, device).split(self.rows_at_once, dim=1)
         values = torch.cat([self.by_model(raw[index]).cpu() for index in blocks], dim=2)
         return [fold[:, : len(numbers)] for fold, numbers in zip(values, rows, strict=True)]
 
     @torch.no_grad()
     def values(self, x: Tensor) -> Tensor:
         """`forward` for any number of rows, in bounded memory, with the result on the CPU."""
-        return torch.cat([self(block.to(self.module.device)).cpu() for block in x.split(self._rows_at_once)])
+        return torch.cat([self(block.to(self.module.device)).cpu() for block in x.split(self.rows_at_once)])
 
     def predict(self, source: Any = None) -> pd.DataFrame:
         """Predict a DataFrame or a file; by default, the data set's own test rows.

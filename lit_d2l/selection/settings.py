@@ -40,9 +40,10 @@ class CrossValidation:
         splitter: "auto" goes by data.time, then data.group, then stratifies classes, else shuffles.
         repeats: How many times the rows are dealt into folds.
         final: Deliver the average of the folds' models, or refit one on all rows. "auto" averages,
-            but refits for time-ordered and leave-one-out folds.
-        watch_fraction: The share of a fold's training rows set aside for whatever watches a score.
-        bags: Models in each fold, each with other watch rows; by default the module's own number.
+            but refits for time-ordered and leave-one-out folds, and after a search of TableModel.
+        watch_fraction: The share of a fold's training rows set aside for whatever watches a score;
+            by default 0.15, or less if only a blend does.
+        bags: Models in each fold, each with other initial weights and watch rows.
         monitor: For a module of your own, the logged score that counts; by default its validation loss.
         mode: Whether lower or higher is better; by default, judged from the name.
     """
@@ -51,15 +52,18 @@ class CrossValidation:
     splitter: SplitterName = "auto"
     repeats: int = 1
     final: Literal["auto", "average", "refit"] = "auto"
-    watch_fraction: float = 0.15
-    bags: int | None = None
+    watch_fraction: float | None = None
+    bags: int = 1
     monitor: str | None = None
     mode: Mode | None = None
 
     def __post_init__(self) -> None:
         require(self.repeats >= 1, f"cv.repeats must be at least 1, not {self.repeats}")
-        require(self.bags is None or self.bags >= 1, f"cv.bags must be at least 1, not {self.bags}")
-        require(0 < self.watch_fraction < 1, "cv.watch_fraction must be between 0 and 1")
+        require(self.bags >= 1, f"cv.bags must be at least 1, not {self.bags}")
+        require(
+            self.watch_fraction is None or 0 < self.watch_fraction < 1,
+            "cv.watch_fraction must be between 0 and 1",
+        )
         require(self.final in ("auto", "average", "refit"), "cv.final must be auto, average or refit")
         require(self.mode in (None, "min", "max"), "cv.mode must be min or max")
 

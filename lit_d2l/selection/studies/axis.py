@@ -1,12 +1,10 @@
 """What a study varies: the settings of each variant."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lit_d2l.data.base import RowsDataModule
 from lit_d2l.errors import UsageError, require
 from lit_d2l.models.base import MemberModule
 from lit_d2l.plain import flatten
@@ -61,20 +59,9 @@ class Axis:
                 raise UsageError(f"{self.describe(place)} does not work: {error}") from error
 
 
-def own_settings(job: Job) -> dict[str, Any]:
-    """The job's value for each dotted setting that it is known to have."""
-    parameters = inspect.signature(job.model.factory).parameters.values()
-    sections = {
-        "model": {p.name: p.default for p in parameters if p.default is not p.empty} | {**job.model.settings},
-        "data": job.data.settings() if isinstance(job.data, RowsDataModule) else {},
-        "trainer": {**job.flags, "max_epochs": job.max_epochs},
-    }
-    return {f"{section}.{k}": v for section, settings in sections.items() for k, v in settings.items()}
-
-
 def setting_among(job: Job, names: Sequence[str], meaning: str) -> str:
     """The first of these arguments that the module takes."""
-    known = own_settings(job)
+    known = job.settings()
     found = [setting for name in names if (setting := f"model.{name}") in known]
     require(
         found,
@@ -85,8 +72,8 @@ def setting_among(job: Job, names: Sequence[str], meaning: str) -> str:
 
 def own_number(job: Job, setting: str) -> float:
     """The value from which a study's default values are spread."""
-    job.varied({} if setting in own_settings(job) else {setting: 1})  # names the nearest to a misspelt one
-    value = own_settings(job).get(setting)
+    job.varied({} if setting in job.settings() else {setting: 1})  # names the nearest to a misspelt one
+    value = job.settings().get(setting)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise UsageError(f"list the values of {setting} to try, as in --study.values '[A,B,C]'")
     return value
@@ -100,7 +87,7 @@ def hidden_layers(job: Job) -> int:
 
 def capacity_axis(job: Job, study: Study) -> Axis:
     """A linear model of a polynomial grows by features, and any other by width."""
-    is_built_in, known = isinstance(job.prototype, MemberModule), own_settings(job)
+    is_built_in, known = isinstance(job.prototype, MemberModule), job.settings()
     is_polynomial = is_built_in and "data.max_features" in known and not hidden_layers(job)
     setting = study.setting or (
         "data.features" if is_polynomial else setting_among(job, _WIDTH_NAMES, "width")

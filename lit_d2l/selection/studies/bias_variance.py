@@ -19,7 +19,7 @@ from lit_d2l.selection.outcome import Outcome
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.studies.axis import Axis, capacity_axis
 from lit_d2l.selection.studies.findings import Findings, label
-from lit_d2l.selection.studies.sampling import can_draw, guarded
+from lit_d2l.selection.studies.sampling import can_draw, honest
 from lit_d2l.selection.studies.sweep import ALL_DIVERGED, column_of, count_parameters
 from lit_d2l.selection.study_settings import Study
 
@@ -75,8 +75,8 @@ def _splits(job: Job, resamples: int, cv: CrossValidation, watched: int | None) 
         whole = Split(train, scored, scored)
     if can_draw(job):
         sets = enumerate(np.split(whole.train, resamples))
-        return [guarded(job, Split(rows, whole.watch[:watched], whole.scored, n, n), cv) for n, rows in sets]
-    whole = guarded(job, whole, cv)  # first, or copies of a watched row would be trained on
+        return [honest(job, Split(rows, whole.watch[:watched], whole.scored, n, n), cv) for n, rows in sets]
+    whole = honest(job, whole, cv)  # first, or copies of a watched row would be trained on
     draws = (numpy_generator(job.seed, Purpose.SPLIT, 4, n) for n in range(resamples))
     return [
         Split(draw.choice(whole.train, len(whole.train)), whole.watch, whole.scored, n, n)

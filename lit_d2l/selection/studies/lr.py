@@ -7,7 +7,7 @@ from lit_d2l.errors import require
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.journal import Journal
 from lit_d2l.selection.settings import CrossValidation
-from lit_d2l.selection.studies.axis import Axis, own_number, own_settings, setting_among
+from lit_d2l.selection.studies.axis import Axis, own_number, setting_among
 from lit_d2l.selection.studies.findings import Findings, label
 from lit_d2l.selection.studies.sampling import Sampling
 from lit_d2l.selection.studies.sweep import Point, Sweep
@@ -21,7 +21,7 @@ _EXTENSIONS = 3
 def lr(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
     setting = study.setting or setting_among(job, ["lr", "learning_rate"], "learning rate")
     notes = []
-    if job.is_stacked and own_settings(job)["model.solver"] == "exact":
+    if job.is_stacked and job.settings()["model.solver"] == "exact":
         job = job.varied({"model.solver": "gradient"})
         notes.append("An exact solution has no learning rate, so this study uses gradient descent.")
     tried: dict[float, Point] = {}

@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from lit_d2l.data.splitting import Split, with_inner_watch
+from lit_d2l.data.splitting import Split
 from lit_d2l.data.synthetic import SyntheticDataModule
 from lit_d2l.errors import require
 from lit_d2l.selection.evaluation import Trial
 from lit_d2l.selection.job import Job
-from lit_d2l.selection.plans import fold_splits, is_watched, structure_for
+from lit_d2l.selection.plans import fold_splits, guarded, is_watched, structure_for
 from lit_d2l.selection.settings import CrossValidation
 
 #: With this many validation rows one split ranks variants well, at a fifth of the cost of folds.
@@ -24,11 +24,11 @@ def can_draw(job: Job) -> bool:
     return settings["val_fraction"] is None and settings["folds"] is None and not settings["test_fraction"]
 
 
-def guarded(job: Job, split: Split, cv: CrossValidation) -> Split:
+def honest(job: Job, split: Split, cv: CrossValidation) -> Split:
     """The split, with watch rows from among its training rows if anything acts on them."""
     if not is_watched(job):
         return split
-    return with_inner_watch(split, cv.watch_fraction, 1, structure_for(job, cv), job.seed)[0]
+    return guarded(job, split, cv, 1, structure_for(job, cv))[0]
 
 
 class Sampling:
@@ -59,9 +59,9 @@ class Sampling:
         whole = job.data.holdout()
         require(len(whole.scored), "the data has no validation rows of its own; drop --study.holdout")
         if not self.draws:
-            return [guarded(job, whole, self._cv)]
+            return [honest(job, whole, self._cv)]
         parts = zip(np.split(whole.train, self.draws), np.split(whole.scored, self.draws), strict=True)
-        return [guarded(job, Split(t, scored, scored, n, n), self._cv) for n, (t, scored) in enumerate(parts)]
+        return [honest(job, Split(t, scored, scored, n, n), self._cv) for n, (t, scored) in enumerate(parts)]
 
     def note(self, splits: int) -> str:
         if self.draws:

@@ -1,0 +1,197 @@
+"""Runs a search in rounds. The trials of a round train side by side."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+
+from lit_d2l.errors import DivergedError, UsageError
+from lit_d2l.selection.cross_validation import conclude
+from lit_d2l.selection.evaluation import evaluate, train
+from lit_d2l.selection.job import Job
+from lit_d2l.selection.journal import Journal
+from lit_d2l.selection.outcome import Outcome
+from lit_d2l.selection.plans import fold_splits, is_watched
+from lit_d2l.selection.pruning import Pruner
+from lit_d2l.selection.result import Result
+from lit_d2l.selection.scoring import objective
+from lit_d2l.selection.search.proposals import FIRST_RANDOM_TRIALS, Proposals
+from lit_d2l.selection.search.records import Ledger, Record, ranked
+from lit_d2l.selection.search.space import Space, why_invalid
+from lit_d2l.selection.search_settings import MAX_TRIALS, Search
+from lit_d2l.selection.settings import CrossValidation
+
+_TRIALS_OF_OWN_MODULE = 20
+_LARGEST_ROUND, _LARGEST_INFORMED_ROUND = 256, 32
+#: Rounds in a search that learns from its results, or that other workers may join.
+_ROUNDS = 4
+#: Of a time budget, what is left to the other trials where a closing one and its refit follow.
+_SHARE_BEFORE_CLOSING = 0.5
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+@dataclass
+class SearchResult(Result):
+    """The best trial's scores and model.
+
+    Attributes:
+        best: Its values for the searched settings.
+        trials: What `trials.csv` holds.
+    """
+
+    best: dict[str, Any] = field(default_factory=dict)
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    space: Space = field(default_factory=dict)
+    records: list[Record] = field(default_factory=list)
+
+
+def trials_table(records: Sequence[Record]) -> pd.DataFrame:
+    def cell(value: Any) -> Any:
+        return value if value is None or isinstance(value, int | float | str) else str(value)
+
+    settings = pd.DataFrame([{name: cell(v) for name, v in record.settings.items()} for record in records])
+    about = pd.DataFrame([vars(record) for record in records]).astype({"score": float, "std": float})
+    return pd.concat([about["trial"], settings, about[["score", "std", "state", "note"]]], axis=1)
+
+
+@contextlib.contextmanager
+def quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+class Searcher:
+    """One worker's part in a search."""
+
+    def __init__(self, job: Job, search: Search, space: Space, cv: CrossValidation, journal: Journal) -> None:
+        self._job, self._search, self._cv, self._journal = job, search, cv, journal
+        self.proposals = Proposals(space, search.sampler, job.seed)
+        self._pruner = Pruner(journal.state.setdefault("rungs", {})) if search.prune else None
+        self._best: tuple[Record, Outcome] | None = None
+        usual = job.prototype.default_trials(job.task) if job.is_stacked else _TRIALS_OF_OWN_MODULE
+        asked = search.trials or (MAX_TRIALS if search.minutes or search.sampler == "grid" else usual)
+        self._closes = job.is_stacked and job.prototype.closes_search(space) and not self.proposals.most
+        self._closes &= asked > 2
+        self._count = min(asked, self.proposals.most or asked) - self._closes
+        self._pace: float | None = None
+        self._is_over = journal.saved_header is not None and not journal.writable
+
+    def run(self, ledger: Ledger, after_round: Callable[[list[Record]], None]) -> SearchResult:
+        while True:
+            waiting, known = ledger.unfinished(), ledger.records()
+            if wanted := waiting[:_LARGEST_ROUND] or self._next_round(known, ledger.is_shared):
+                self._train(ledger.claim(wanted), ledger)
+                after_round(ledger.records())
+            elif any(record.state == "running" for record in known):
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            else:
+                return self._result(known)
+
+    def _next_round(self, known: list[Record], is_shared: bool) -> list[Record]:
+        if self._is_over:
+            return []
+        taken = {record.trial for record in known}
+        size = self._round_size(len(known), is_shared)
+        numbers = [n for n in range(min(self._count, len(taken) + size)) if n not in taken][:size]
+        if numbers:
+            return self.proposals.propose(numbers, known)
+        best = [record.settings for record in ranked(known) if record.point is not None]
+        if self._closes and best and all(r.state != "running" for r in known) and known[-1].point is not None:
+            self._is_over = True
+            return [Record(known[-1].trial + 1, self._job.prototype.closing_trial(best), None)]
+        return []
+
+    def _round_size(self, done: int, is_shared: bool) -> int:
+        search, size = self._search, _LARGEST_ROUND if self._job.is_stacked else 1
+        share = math.ceil(self._count / _ROUNDS)
+        if search.sampler == "bayes":
+            size = min(size, max(min(share, done or share), FIRST_RANDOM_TRIALS), _LARGEST_INFORMED_ROUND)
+        if is_shared:
+            size = min(size, share, _LARGEST_INFORMED_ROUND)
+        if search.minutes is None:
+            return size
+        left = 60 * search.minutes * (_SHARE_BEFORE_CLOSING if self._closes else 1) - self._journal.seconds
+        if self._pace is None:  # the first trial shows how long one takes
+            return int(left > 0 or not done)
+        return min(size, max(int(left / self._pace), 0))
+
+    def _plan(self, job: Job) -> Sequence[Any]:
+        # Where the job's own settings need watch rows, all trials set them aside, to compare fairly.
+        return fold_splits(job, self._cv, watched=self._closes and is_watched(self._job))
+
+    def _train(self, records: list[Record], ledger: Ledger) -> None:
+        job, began = self._job, time.perf_counter()
+        for record in records:
+            if not job.stacks_with(record.settings) and (cause := why_invalid(job, record.settings)):
+                record.state, record.note = "invalid", cause
+        valid = [record for record in records if record.state == "running"]
+        pruner = self._pruner if all(record.point is not None for record in valid) else None
+        for place, outcome in evaluate(job, self._plan, [r.settings for r in valid], self._journal, pruner):
+            self._note(valid[place], outcome)
+        ledger.finish(records)
+        self._journal.forget_stacks()
+        if valid:
+            self._pace = (time.perf_counter() - began) / len(valid)
+            self._say_progress(ledger.records())
+
+    def _note(self, record: Record, outcome: Outcome) -> None:
+        record.state = outcome.state
+        if outcome.state == "pruned":
+            record.note = f"stopped at {outcome.pruned_at:.4g}"
+        if outcome.state != "complete":
+            return
+        score = objective(outcome)
+        if not math.isfinite(score.value):
+            record.state, record.note = "diverged", f"{score.name} is {score.value}"
+            return
+        record.score, record.loss = score.value, -score.value if score.maximise else score.value
+        defined = [value for value in score.by_fold if math.isfinite(value)]
+        record.std = float(np.std(defined, ddof=1)) if len(defined) > 1 else None
+        if self._best is None or ranked([self._best[0], record])[0] is record:
+            self._best = record, outcome
+
+    def _say_progress(self, known: list[Record]) -> None:
+        if self._job.flags.get("enable_progress_bar", True) and (best := ranked(known)):
+            done = sum(record.state != "running" for record in known)
+            total = "" if self._search.minutes else f"/{self._count + self._closes}"
+            print(
+                f"trials {done}{total}: best {best[0].score:.4g}, by trial {best[0].trial}", file=sys.stderr
+            )
+
+    def _result(self, known: list[Record]) -> SearchResult:
+        if not ranked(known):
+            if all(record.state == "invalid" for record in known):
+                raise UsageError(f"no trial could be run: {known[0].note}")
+            raise DivergedError("every trial diverged; lower the learning rates in search.space")
+        best = ranked(known)[0]
+        if self._best is not None and self._best[0].trial == best.trial:
+            outcome = self._best[1]
+        else:  # another worker or an earlier sitting ran it, and only its score was kept
+            job = self._job.varied(best.settings)
+            outcome = train(job, self._plan(job), self._journal)
+        result = conclude("tune", outcome, self._cv, self._journal)
+        result.extras |= {"best_trial": best.trial, "trials": len(known)}
+        if len(known) > 1:
+            result.notes.insert(
+                0,
+                f"The validation score is optimistic, since it chose this trial out of {len(known)}. "
+                "`test` on other rows gives an honest one.",
+            )
+        return SearchResult(
+            **vars(result),
+            best=best.settings,
+            trials=trials_table(known),
+            space=self.proposals.space,
+            records=known,
+        )
