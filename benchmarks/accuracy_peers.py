@@ -81,7 +81,7 @@ class Table:
         for name, column in self.frame.drop(columns=self.target).items():
             if pd.api.types.is_datetime64_any_dtype(column):
                 columns[f"{name} days"] = (column - pd.Timestamp(0)) / pd.Timedelta(days=1)
-                for part in ("month", "day", "weekday"):
+                for part in ("month", "day", "day_of_week"):
                     columns[f"{name} {part}"] = getattr(column.dt, part).astype(float)
             elif pd.api.types.is_numeric_dtype(column):
                 columns[str(name)] = column.astype(float)

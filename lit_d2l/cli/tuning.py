@@ -12,8 +12,8 @@ from lit_d2l.cli.parser import CommandLine
 from lit_d2l.cli.printing import print_data_notes, print_result, print_table, say
 from lit_d2l.commands.tuning import own_space, run_tune
 from lit_d2l.errors import UsageError
-from lit_d2l.selection.search.records import ranked
-from lit_d2l.selection.search.searching import SearchResult
+from lit_d2l.report.score_tables import trial_table
+from lit_d2l.selection.search.search_result import SearchResult
 from lit_d2l.selection.search.space import entries
 
 _ENTRY = "--search.space."
@@ -51,9 +51,6 @@ def _change(space: dict[str, Any], name: str, text: str | None) -> None:
 
 
 def _print_trials(result: SearchResult) -> None:
-    varied = [name for name, values in result.space.items() if not isinstance(values, list) or values[1:]]
-    best = ranked(result.records)[:_TRIALS_SHOWN]
-    rows = [[r.trial, r.score, *(r.settings.get(name, "blend") for name in varied)] for r in best]
-    print_table([["trial", result.scores.objective.name, *varied], *rows])
+    print_table(trial_table(result, _TRIALS_SHOWN))
     counts = ", ".join(f"{count} {state}" for state, count in result.trials["state"].value_counts().items())
-    say(f"Trials: {counts}. The best is trial {best[0].trial}, and its settings are in best.yaml.\n")
+    say(f"Trials: {counts}. The best is trial {result.ranked[0].trial}, and its settings are in best.yaml.\n")

@@ -94,6 +94,12 @@ class Run:
     def _logs_events(self) -> bool:
         return self.job.flags.get("logger") is not False
 
+    @property
+    def seconds(self) -> float:
+        """The time spent so far; for a run that was already finished, the time that it took."""
+        saved = self.journal.saved_header
+        return saved["seconds"] if self.writes_to is None and saved is not None else self.journal.seconds
+
     def deliver(self, result: Result) -> Result:
         """Write a result's files, and mark the run as finished."""
         folder, result.out = self.writes_to, self.folder
@@ -104,18 +110,15 @@ class Run:
                 self._write_events(folder, result)
             self.journal.save()
             write_model(folder / MODEL, result, self.journal.header)
-        result.extras["seconds"] = self.journal.seconds
-        if folder is None and self.journal.saved_header is not None:
-            result.extras["seconds"] = self.journal.saved_header["seconds"]
+        result.extras["seconds"] = self.seconds
         reporting.add_diagnosis(result)
-        self.finish(result.metrics)
-        if folder is not None:
-            reporting.write_report(folder / REPORT, result, self.config)
+        self.finish(result.metrics, lambda folder: reporting.write_report(folder / REPORT, result, folder / CONFIG))
         return result
 
-    def finish(self, metrics: Mapping[str, Any]) -> None:
+    def finish(self, metrics: Mapping[str, Any], write_report: Callable[[Path], None]) -> None:
         if self.writes_to is not None:
             write_metrics(self.writes_to / METRICS, metrics)
+            write_report(self.writes_to)
             self.journal.header["finished"] = True
             self.journal.save()
 

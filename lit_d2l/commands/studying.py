@@ -182,22 +182,26 @@ def run_study(
     with open_run(out, f"study {kind}", job, on_start, cv=cv, study=study) as run:
         findings = KINDS[kind](job, study, cv, run.journal)
         run.journal.save()
-        is_rerun = run.writes_to is None and run.journal.saved_header is not None
-        seconds = (run.journal.saved_header or {})["seconds"] if is_rerun else run.journal.seconds
-        result = StudyResult(**vars(findings), kind=kind, seconds=seconds, out=run.folder)
-        if run.writes_to is not None:
-            _write_files(run.writes_to, result)
-        run.finish(result.metrics)
+        result = StudyResult(**vars(findings), kind=kind, seconds=run.seconds, out=run.folder)
+        run.finish(result.metrics, lambda folder: _write_files(folder, result))
         return result
 
 
 def _write_files(folder: Path, result: StudyResult) -> None:
-    from lit_d2l.report.page import write_study_page
+    from lit_d2l.report.page import drawn, table_of, write_page
 
     write_csv(folder / TABLE, [result.table])
     picture = io.BytesIO()
     result.figure.savefig(picture, format="png")
     write_file(folder / PLOT, picture.getbuffer())
     words = f"study {result.kind}"
-    command = command_for(words, folder / CONFIG)
-    write_study_page(folder / REPORT, words, result.conclusion, result.figure, result.table, command)
+    write_page(
+        folder / REPORT,
+        "study.html",
+        title=words,
+        conclusion=result.conclusion,
+        notes=result.notes,
+        plot=drawn(result.figure),
+        rows=table_of(result.table),
+        command=command_for(words, folder / CONFIG),
+    )

@@ -16,7 +16,8 @@ from lit_d2l.models.base import MemberModule
 from lit_d2l.plain import describe
 from lit_d2l.selection.job import OWN_PATIENCE, Job
 from lit_d2l.selection.search.records import Ledger, Record
-from lit_d2l.selection.search.searching import Searcher, SearchResult, quiet_optuna, trials_table
+from lit_d2l.selection.search.search_result import SearchResult, trials_table
+from lit_d2l.selection.search.searching import Searcher
 from lit_d2l.selection.search.space import Space, parse_space, written
 from lit_d2l.selection.search_settings import Search, without_password
 from lit_d2l.selection.settings import CrossValidation, EarlyStopping
@@ -80,7 +81,7 @@ def run_tune(
     public = dataclasses.replace(
         search, space=written(space), storage=search.storage and without_password(search.storage)
     )
-    with quiet_optuna(), open_run(out, "tune", job, on_start, cv=cv, search=public) as run:
+    with open_run(out, "tune", job, on_start, cv=cv, search=public) as run:
 
         def write_trials(records: list[Record]) -> None:
             if run.writes_to is not None:

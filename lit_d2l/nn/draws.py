@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     SPLIT = enum.auto()
     GLOBAL = enum.auto()
     SEARCH = enum.auto()
+    REPORT = enum.auto()
 
 
 def default_seed() -> int:

@@ -44,19 +44,8 @@ def table_of(frame: pd.DataFrame) -> list[list[Any]]:
     return [list(frame.columns), *map(list, frame.astype(object).itertuples(index=False))]
 
 
-def write_study_page(
-    path: Path, title: str, conclusion: str, figure: "Figure", table: pd.DataFrame, command: str
-) -> None:
-    """A study's page. `command` is a shell-quoted line; `reproducing.command_for` makes one."""
+def drawn(figure: "Figure") -> str:
+    """A figure as the source of an image."""
     drawing = io.BytesIO()
-    figure.savefig(drawing, format="svg", metadata={"Date": None})
-    plot = data_url("svg+xml", drawing.getvalue())
-    write_page(
-        path,
-        "study.html",
-        title=title,
-        conclusion=conclusion,
-        plot=plot,
-        rows=table_of(table),
-        command=command,
-    )
+    figure.savefig(drawing, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return data_url("svg+xml", drawing.getvalue())

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lit_d2l.nn import metrics
 from lit_d2l.nn.task import Task
+from lit_d2l.selection.custom import as_probabilities
 from lit_d2l.selection.outcome import Outcome
 from lit_d2l.selection.scoring import held_out
 
@@ -80,7 +81,7 @@ def out_of_fold(outcome: Outcome) -> Predictions | None:
         return Predictions(rows, values, target, Task(0, values.shape[1]))
     if target.shape[1] > 1 or not _are_labels(target, max(values.shape[1], 2)):
         return None
-    values = _probabilities(values)
+    values = as_probabilities(values)
     names = getattr(outcome.job.data, "classes", ())
     classes = names if len(names) == values.shape[1] else [str(n) for n in range(values.shape[1])]
     return Predictions(rows, values, target[:, 0].long(), Task(0, len(classes), classify=True), classes)
@@ -88,15 +89,6 @@ def out_of_fold(outcome: Outcome) -> Predictions | None:
 
 def _are_labels(target: Tensor, classes: int = 2) -> bool:
     return bool(torch.isin(target.long(), torch.arange(classes)).all() and (target == target.long()).all())
-
-
-def _probabilities(outputs: Tensor) -> Tensor:
-    """From logits, log-probabilities or probabilities; one output stands for the second of two classes."""
-    are_shares = bool(((outputs >= 0) & (outputs <= 1)).all())
-    if outputs.shape[1] == 1:
-        second = outputs if are_shares else outputs.sigmoid()
-        return torch.cat([1 - second, second], dim=1)
-    return outputs if are_shares and (outputs.sum(1) - 1).abs().max() < 0.01 else outputs.softmax(1)
 
 
 def evenly(count: int, most: int) -> np.ndarray:

@@ -1,10 +1,12 @@
 """What a diagnosis goes by. Whatever cannot be measured is NaN, which fails every comparison."""
 
 from dataclasses import dataclass
-from math import nan
+from math import nan, sqrt
 
 import numpy as np
 
+from lit_d2l.nn.mlp import hidden_widths
+from lit_d2l.nn.schedules import NEEDS_LENGTH
 from lit_d2l.report.curves import Shape, as_loss, losses_by_fold, shape_of, validation_name
 from lit_d2l.report.predictions import evenly, loss_name, out_of_fold
 from lit_d2l.report.residuals import MOST_ROWS, neighbour_correlation, training_sample
@@ -23,6 +25,7 @@ class Signs:
         unexplained: The loss over that of a constant prediction, on held-out rows if there are any.
         pattern: How the errors of neighbouring rows correlate, among `pattern_rows` rows.
         is_constant: Whether every row gets the same prediction.
+        anneals: Whether the learning rate is lowered to zero by the last epoch.
     """
 
     training_curve: Shape
@@ -32,13 +35,20 @@ class Signs:
     batch_size: float
     rows: tuple[int, int]
     loss: str = "loss"
-    classify: bool = False
     training: float = nan
     validation: float = nan
     unexplained: float = nan
     pattern: float = nan
     pattern_rows: int = 0
     is_constant: bool = False
+    has_hidden_layers: bool = False
+    anneals: bool = False
+    is_iterative: bool = True
+
+    @property
+    def chance_gap(self) -> float:
+        """The share by which two mean losses over so few rows may differ by luck: two standard errors."""
+        return 2 * sqrt(sum(2 / max(count, 1) for count in self.rows))
 
     @property
     def curve(self) -> Shape:
@@ -68,7 +78,9 @@ def signs_of(result: Result) -> Signs:
 
 def _add_built_in(signs: Signs, result: Result) -> None:
     task = result.outcome.job.task
-    signs.loss, signs.classify = loss_name(task), task.classify
+    settings = result.outcome.job.prototype.hparams
+    signs.loss, signs.has_hidden_layers = loss_name(task), bool(hidden_widths(settings))
+    signs.anneals, signs.is_iterative = settings["schedule"] in NEEDS_LENGTH, settings["solver"] != "exact"
     signs.training, signs.validation, constant = (
         result.mean.get(f"{part}/{signs.loss}", nan) for part in ("train", "val", "baseline")
     )
@@ -87,7 +99,7 @@ def _add_custom(signs: Signs, result: Result) -> None:
         signs.loss = "loss" if signs.validation == scores[1] else "error"
     if (held := out_of_fold(result.outcome)) is None:
         return
-    signs.classify, constant = bool(held.classes), held.constant_loss
+    constant = held.constant_loss
     signs.unexplained = held.losses.mean().item() / constant if constant else nan
     some = evenly(len(held.rows), MOST_ROWS)
     signs.pattern = neighbour_correlation(held.values[some], held.residuals[some])

@@ -148,6 +148,15 @@ def in_target_units(data: RowsDataModule, outputs: Tensor) -> Tensor:
     return data.scaling.in_target_units(outputs.T[None], data.statistics)[0].T
 
 
+def as_probabilities(outputs: Tensor) -> Tensor:
+    """From logits, log-probabilities or probabilities; one output stands for the second of two classes."""
+    are_shares = bool(((outputs >= 0) & (outputs <= 1)).all())
+    if outputs.shape[-1] == 1:
+        second = outputs if are_shares else outputs.sigmoid()
+        return torch.cat([1 - second, second], dim=-1)
+    return outputs if are_shares and (outputs.sum(-1) - 1).abs().max() < 0.01 else outputs.softmax(-1)
+
+
 def scoring_trainer(job: Job, callbacks: Sequence[Callback] = ()) -> Trainer:
     """One device, no limits and none of the user's callbacks, so that each row counts exactly once."""
     flags = {

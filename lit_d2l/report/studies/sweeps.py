@@ -1,7 +1,6 @@
 """Scores against whatever a study varied."""
 
 import textwrap
-from collections.abc import Iterable
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,14 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
-from lit_d2l.report.figures import new_figure
+from lit_d2l.report.figures import new_figure, scale_to_fit
 from lit_d2l.report.style import COLOURS, INK, MUTED
 from lit_d2l.selection.custom import counted_score, training_name
 from lit_d2l.selection.studies.findings import Findings, label
 
 _WIDE = (6.8, 4.0)
-#: Values that span more than this factor get a logarithmic axis.
-_WIDE_RANGE = 20
 #: A curve that climbs this far above the highest starting loss would flatten all the others.
 _HEADROOM = 10
 _MOST_TICKS = 20
@@ -56,7 +53,7 @@ def bias_variance(findings: Findings) -> Figure:
     for name, colour in zip(parts, COLOURS, strict=False):
         axes.plot(places, table[name], "o-", color=colour, markersize=4, label=_PARTS[name])
     axes.plot(places, table["error"], "x--", color=INK, linewidth=1, label="measured error")
-    if _scale_to_fit(axes, [table[name].to_numpy() for name in (*parts, "error")]):
+    if scale_to_fit(axes, [table[name].to_numpy() for name in (*parts, "error")]):
         # A part of under a thousandth of the lowest error is as good as none.
         axes.set_ylim(bottom=max(axes.get_ylim()[0], table["error"].min() / 1000))
     axes.set_ylabel("squared error")
@@ -106,7 +103,7 @@ def _draw_scores(axes: Axes, findings: Findings, places: np.ndarray | None = Non
     style = "o-" if is_numeric_dtype(table[findings.setting]) else "o"  # names have no order to follow
     axes.plot(places, training, style, color=COLOURS[0], markersize=4, label="training")
     errors = table["standard_error"].fillna(0).to_numpy()
-    is_logarithmic = _scale_to_fit(axes, [training, validation])
+    is_logarithmic = scale_to_fit(axes, [training, validation])
     below = np.minimum(errors, 0.9 * validation) if is_logarithmic else errors  # a bar must end above 0
     axes.errorbar(
         places, validation, [below, errors], fmt=style, color=COLOURS[1], markersize=4, label="validation"
@@ -128,18 +125,8 @@ def _draw_curves(axes: Axes, findings: Findings) -> None:
             axes.plot(epochs + 1, curve[epochs], style, color=colour, linewidth=1.2)
             drawn += [curve[epochs]] if len(epochs) else []
         axes.plot([], [], color=colour, label=name)
-    if _scale_to_fit(axes, drawn):
+    if scale_to_fit(axes, drawn):
         start = float(np.median([curve[0] for curve in drawn]))
         axes.set_ylim(top=min(axes.get_ylim()[1], _HEADROOM * start))
     axes.set(xlabel="epoch", ylabel="loss: validation solid, training dashed")
     axes.legend(title=findings.setting, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-
-
-def _scale_to_fit(axes: Axes, series: Iterable[np.ndarray]) -> bool:
-    """Make the y axis logarithmic if the values call for that, and say whether they did."""
-    values = np.concatenate([*series])
-    values = values[np.isfinite(values) & (values != 0)]
-    is_logarithmic = len(values) > 0 and values.max() > _WIDE_RANGE * values.min() > 0
-    if is_logarithmic:
-        axes.set_yscale("log")
-    return bool(is_logarithmic)

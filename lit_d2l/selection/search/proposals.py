@@ -1,16 +1,17 @@
 """Which settings to try next. They depend only on the seed, the trial's number and the finished trials."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna import distributions as kinds
-from optuna.trial import TrialState
 
 from lit_d2l.nn.draws import Purpose, derive_seed, numpy_generator
-from lit_d2l.selection.search.records import Record
+from lit_d2l.selection.search.records import Record, ranked
 from lit_d2l.selection.search.space import Range, Space, grid_axes
 
 #: Bayesian optimisation has nothing to go on before this many trials, and draws at random.
@@ -46,7 +47,7 @@ class Proposals:
     def propose(self, numbers: Sequence[int], known: Sequence[Record]) -> list[Record]:
         if self._sampler == "grid":
             return [self._record(number, self._grid_point(number)) for number in numbers]
-        study = self._study_of(known if self._sampler == "bayes" else [])
+        study = _study_of(self.space, known if self._sampler == "bayes" else [])
         tried, records = {repr(record.point) for record in known}, []
         for number in numbers:
             seed = derive_seed(self._seed, Purpose.SEARCH, number)
@@ -73,15 +74,36 @@ class Proposals:
         settings = {n: v[point[n]] if isinstance(v, list) else point[n] for n, v in self.space.items()}
         return Record(number, settings, point)
 
-    def _study_of(self, known: Sequence[Record]) -> optuna.Study:
-        study, spread = optuna.create_study(), distributions(self.space)
-        for record in known:
-            if record.point is not None and record.state != "running":
-                # The estimator ranks a pruned trial without a value last, and would ignore a failed one.
-                state = TrialState.PRUNED if record.loss is None else TrialState.COMPLETE
-                study.add_trial(
-                    optuna.create_trial(
-                        state=state, value=record.loss, params=record.point, distributions=spread
-                    )
-                )
-        return study
+
+@contextlib.contextmanager
+def quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+def _study_of(space: Space, known: Sequence[Record]) -> optuna.Study:
+    """The finished trials by rank, so that those without a score can stand last."""
+    finished = [record for record in known if record.point is not None and record.state != "running"]
+    ranks = {record.trial: rank for rank, record in enumerate(ranked(finished))}
+    with quiet_optuna():
+        study, spread = optuna.create_study(), distributions(space)
+    for record in finished:
+        rank = ranks.get(record.trial, len(ranks))
+        study.add_trial(optuna.create_trial(value=rank, params=record.point, distributions=spread))
+    return study
+
+
+def importances(space: Space, known: Sequence[Record]) -> dict[str, float]:
+    varied = [name for name, values in space.items() if isinstance(values, Range) or values[1:]]
+    if len(varied) < 2 or len(known) < FIRST_RANDOM_TRIALS:
+        return {}
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        shares = optuna.importance.get_param_importances(
+            _study_of(space, known), evaluator=evaluator, params=varied
+        )
+    return {name: float(share) for name, share in shares.items()}

@@ -1,16 +1,12 @@
 """Runs a search in rounds. The trials of a round train side by side."""
 
-import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import optuna
-import pandas as pd
 
 from lit_d2l.errors import DivergedError, UsageError
 from lit_d2l.selection.cross_validation import conclude
@@ -20,10 +16,10 @@ from lit_d2l.selection.journal import Journal
 from lit_d2l.selection.outcome import Outcome
 from lit_d2l.selection.plans import fold_splits, is_watched
 from lit_d2l.selection.pruning import Pruner
-from lit_d2l.selection.result import Result
 from lit_d2l.selection.scoring import objective
 from lit_d2l.selection.search.proposals import FIRST_RANDOM_TRIALS, Proposals
 from lit_d2l.selection.search.records import Ledger, Record, ranked
+from lit_d2l.selection.search.search_result import SearchResult
 from lit_d2l.selection.search.space import Space, why_invalid
 from lit_d2l.selection.search_settings import MAX_TRIALS, Search
 from lit_d2l.selection.settings import CrossValidation
@@ -35,40 +31,6 @@ _ROUNDS = 4
 #: Of a time budget, what is left to the other trials where a closing one and its refit follow.
 _SHARE_BEFORE_CLOSING = 0.5
 _SECONDS_BETWEEN_LOOKS = 0.5
-
-
-@dataclass
-class SearchResult(Result):
-    """The best trial's scores and model.
-
-    Attributes:
-        best: Its values for the searched settings.
-        trials: What `trials.csv` holds.
-    """
-
-    best: dict[str, Any] = field(default_factory=dict)
-    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
-    space: Space = field(default_factory=dict)
-    records: list[Record] = field(default_factory=list)
-
-
-def trials_table(records: Sequence[Record]) -> pd.DataFrame:
-    def cell(value: Any) -> Any:
-        return value if value is None or isinstance(value, int | float | str) else str(value)
-
-    settings = pd.DataFrame([{name: cell(v) for name, v in record.settings.items()} for record in records])
-    about = pd.DataFrame([vars(record) for record in records]).astype({"score": float, "std": float})
-    return pd.concat([about["trial"], settings, about[["score", "std", "state", "note"]]], axis=1)
-
-
-@contextlib.contextmanager
-def quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
 
 
 class Searcher:
@@ -188,10 +150,4 @@ class Searcher:
                 f"The validation score is optimistic, since it chose this trial out of {len(known)}. "
                 "`test` on other rows gives an honest one.",
             )
-        return SearchResult(
-            **vars(result),
-            best=best.settings,
-            trials=trials_table(known),
-            space=self.proposals.space,
-            records=known,
-        )
+        return SearchResult(**vars(result), space=self.proposals.space, records=known)

@@ -15,7 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from lit_d2l.errors import UsageError, require, require_extra
 from lit_d2l.plain import describe
-from lit_d2l.selection.search.proposals import distributions
+from lit_d2l.selection.search.proposals import distributions, quiet_optuna
 from lit_d2l.selection.search.records import Ledger, Record
 from lit_d2l.selection.search.space import Space
 from lit_d2l.selection.search_settings import without_password
@@ -44,7 +44,10 @@ class SharedLedger(Ledger):
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
         try:
-            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            with (
+                quiet_optuna(),
+                warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning),
+            ):
                 yield
         except UsageError:
             raise

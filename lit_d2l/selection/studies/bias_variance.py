@@ -12,6 +12,7 @@ from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.splitting import Split, hold_out
 from lit_d2l.errors import DivergedError, UsageError
 from lit_d2l.nn.draws import Purpose, numpy_generator
+from lit_d2l.selection.custom import as_probabilities
 from lit_d2l.selection.evaluation import evaluate
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.journal import Journal
@@ -142,22 +143,13 @@ def _predictions_and_targets(outcome: Outcome) -> tuple[Tensor, Tensor]:
         if targets.is_floating_point() and targets.shape == values.shape[1:]:
             return values, targets
         if not targets.is_floating_point() and targets.shape[1] == 1:
-            probabilities = _probabilities(values)
+            probabilities = as_probabilities(values)
             if targets.min() >= 0 and targets.max() < probabilities.shape[-1]:
                 return probabilities, targets[:, 0].long()
     raise UsageError(
         "bias_variance needs (x, y) batches, and a forward(x) that gives y or its class scores; "
         "the capacity study needs neither"
     )
-
-
-def _probabilities(outputs: Tensor) -> Tensor:
-    """From a user's module, which may give one logit, a logit for each class, or probabilities."""
-    are_shares = bool(((outputs >= 0) & (outputs <= 1)).all())
-    if outputs.shape[-1] == 1:
-        second = outputs if are_shares else outputs.sigmoid()
-        return torch.cat([1 - second, second], dim=-1)
-    return outputs if are_shares and (outputs.sum(-1) - 1).abs().max() < 0.01 else outputs.softmax(-1)
 
 
 def _conclusion(axis: Axis, best: int, row: dict) -> str:

@@ -1,0 +1,54 @@
+"""The page of a `fit`, `cv` or `tune` run."""
+
+from pathlib import Path
+from typing import Any
+
+from lit_d2l.report import mistakes, plots
+from lit_d2l.report.columns import permutation_importances
+from lit_d2l.report.curves import losses_by_fold
+from lit_d2l.report.page import drawn, write_page
+from lit_d2l.report.predictions import out_of_fold
+from lit_d2l.report.score_tables import class_table, fold_table, metric_table, trial_table
+from lit_d2l.selection.result import Result
+
+_TRIALS_SHOWN, _COLUMNS_BESIDE_ROWS = 10, 4
+
+
+def write_run_page(path: Path, result: Result, command: str) -> None:
+    outcome, data = result.outcome, result.outcome.job.data
+    losses, held = losses_by_fold(outcome), out_of_fold(outcome)
+    importances = permutation_importances(outcome)
+    has_curves = any(len(fold.training) > 1 for fold in losses)
+    content: dict[str, Any] = dict.fromkeys(["scatter", "confusion", "images", "worst", "search"])
+    if held is not None:
+        leading = list(importances.by_column)[:_COLUMNS_BESIDE_ROWS] if importances else []
+        content["images"] = mistakes.worst_images(held, data)
+        content["worst"] = mistakes.worst_rows(held, data, leading)
+        if held.classes:
+            content["confusion"] = mistakes.confusion(held)
+        else:
+            content["scatter"] = drawn(plots.predicted_against_true(held, getattr(data, "target_name", "y")))
+    if result.command == "tune":
+        content["search"] = _search(result)
+    write_page(
+        path,
+        "run.html",
+        title=f"{result.command} of {type(outcome.job.prototype).__name__}",
+        metrics=result.metrics,
+        data_notes=data.notes,
+        scores=metric_table(result.mean),
+        classes=class_table(result.mean),
+        folds=fold_table(result),
+        curves=drawn(plots.loss_curves(losses)) if has_curves else None,
+        importances=importances,
+        command=command,
+        **content,
+    )
+
+
+def _search(result: Any) -> dict[str, Any]:
+    return {
+        "history": drawn(plots.search_history(result.records, result.scores.objective.name)),
+        "best": trial_table(result, _TRIALS_SHOWN),
+        "importances": result.importances,
+    }
