@@ -13,12 +13,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from lit_d2l import TableClassifier, TableRegressor
 
 QUICK = {"folds": 2, "max_epochs": 10}
-EXPECTED_FAILURES = {}
 
 
 @parametrize_with_checks(
     [TableRegressor(**QUICK), TableClassifier(**QUICK)],
-    expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

@@ -6,26 +6,10 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-import torch
-from lightning import LightningModule
-from torch import nn
-from torch.utils.data import TensorDataset
+from own import Net, line
+from samples import shop
 
 import lit_d2l
-
-
-def shop(rows, seed):
-    generator = np.random.default_rng(seed)
-    frame = pd.DataFrame(
-        {
-            "size": generator.lognormal(4, 1, rows),
-            "town": generator.choice(["Oslo", "Bern", "Lima", None], rows),
-            "age": np.where(generator.random(rows) < 0.1, np.nan, generator.normal(30, 5, rows)),
-            "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(generator.integers(0, 900, rows), "D"),
-        }
-    )
-    price = np.log(frame["size"]) + (frame["town"] == "Oslo") + generator.normal(0, 0.1, rows)
-    return frame.assign(price=price, band=pd.cut(price, [-9, 3.5, 5, 99], labels=["low", "mid", "top"]))
 
 
 def opened(path):
@@ -77,30 +61,10 @@ def test_images_go_in_as_bytes(tmp_path, fashion_mnist):
     assert about["classes"][1] == "Trouser"
 
 
-class Line(LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer, self.example_input_array = nn.Linear(2, 1), torch.zeros(1, 2)
-
-    def forward(self, x):
-        return self.layer(x)
-
-    def training_step(self, batch, _):
-        return nn.functional.mse_loss(self(batch[0]), batch[1])
-
-    def validation_step(self, batch, _):
-        self.log("val_loss", self.training_step(batch, _))
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.1)
-
-
 def test_a_module_of_ones_own_exports_its_fold_average(tmp_path):
-    x = torch.linspace(-1, 1, 40).view(20, 2)
-    result = lit_d2l.cross_validate(
-        Line, TensorDataset(x, x[:, :1]), 2, trainer={"max_epochs": 1}, out=tmp_path
-    )
-    session, _ = opened(lit_d2l.export(tmp_path / "model.ckpt", tmp_path / "model.onnx", model=Line))
+    x = line().tensors[0]
+    result = lit_d2l.cross_validate(Net, line(), 2, trainer={"max_epochs": 1}, out=tmp_path)
+    session, _ = opened(lit_d2l.export(tmp_path / "model.ckpt", tmp_path / "model.onnx", model=Net))
     np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], result.model(x).detach(), atol=1e-5)
 
 

@@ -96,7 +96,7 @@ class CommandLine(LightningCLI):
         else:
             config = {name: config[name] for name in ("seed_everything", "model", "data")}
         if value_of("--trust", args) != "true":
-            require_harmless(config, path)
+            require_harmless(config, path, [value_of(flag, args) for flag in ("--model", "--data")])
         return config
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -191,12 +191,7 @@ def _innermost_cause(error: BaseException, cli: CommandLine) -> str:
 
 
 def _nearest(name: str, cli: CommandLine) -> str:
-    known = [
-        key
-        for key, _ in flatten(
-            yaml.safe_load(cli.parser.dump(cli.parser.get_defaults(), skip_validation=True))
-        )
-    ]
+    known = [key for key, _ in flatten(cli.parser.get_defaults().as_dict())]
     known += [f"model.{key}" for key in lit_d2l.TableModel().hparams]
     for data in (
         lit_d2l.KaggleHouseDataModule(),

@@ -29,7 +29,7 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", **opening: 
     require_extra("onnxscript", "onnx", "export")
     path = Path(output).expanduser()
     require(path.suffix != ".ckpt", f"{path} would look like a checkpoint; end --output in .onnx")
-    stored = open_model(ckpt_path, **opening)
+    stored = open_model(ckpt_path, needs_data=False, **opening)
     program = _traced(stored.model(), _example(stored))
     graph = program.model_proto
     for node in graph.graph.node:
@@ -60,7 +60,7 @@ def _traced(model: torch.nn.Module, example: Tensor) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             return torch.onnx.export(
-                model.eval(),
+                torch.nn.Sequential(model).eval(),  # of one named argument, whatever the model's are
                 (example,),
                 input_names=["x"],
                 output_names=["prediction"],

@@ -1,7 +1,7 @@
 """Writing `model.ckpt`, and opening it again without running anything that it names."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,8 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
     write_checkpoint(path, checkpoint, {**header, **about})
 
 
-def require_harmless(config: Mapping[str, Any], path: str | Path) -> None:
-    """Refuse a stored configuration that would make the parser import anything but known classes."""
+def require_harmless(config: Mapping[str, Any], path: str | Path, named: Collection[Any] = ()) -> None:
+    """Refuse a stored configuration that would make the parser import any class but the known and the `named`."""
     for name, value in flatten(config):
         section = name.partition(".")[0]
         for item in value if isinstance(value, list) else [value]:
@@ -65,12 +65,14 @@ def require_harmless(config: Mapping[str, Any], path: str | Path) -> None:
             if (
                 item is not None
                 and (is_class or may_be_class)
-                and item not in _BUILT_IN | _HARMLESS_CALLBACKS
+                and item not in {*_BUILT_IN, *_HARMLESS_CALLBACKS, *named}
             ):
                 raise UsageError(
                     f"{path} names {item!r}, which would have to be imported and run; "
                     "if you trust the file, add --trust true (in Python, trust=True)"
                 )
+    storage = (config.get("search") or {}).get("storage")
+    require(not storage, f"{path} names the database {storage!r}; if you trust the file, add --trust true")
     known = {
         "seed_everything",
         "model",
@@ -80,7 +82,6 @@ def require_harmless(config: Mapping[str, Any], path: str | Path) -> None:
         "cv",
         "search",
         "study",
-        "report",
     }
     require(config.keys() <= known, f"{path} holds settings that lit-d2l does not write")
 
@@ -118,9 +119,17 @@ class StoredModel:
 
 
 def open_model(
-    path: str | Path, model: Any = None, data: Any = None, trainer: Any = None, trust: bool = False
+    path: str | Path,
+    model: Any = None,
+    data: Any = None,
+    trainer: Any = None,
+    trust: bool = False,
+    needs_data: bool = True,
 ) -> StoredModel:
-    """`model` and `data` stand in for the stored ones; as dicts, they change some of their settings."""
+    """`model` and `data` stand in for the stored ones; as dicts, they change some of their settings.
+
+    Without `needs_data`, a data module of the user's own is left unopened.
+    """
     checkpoint = read_checkpoint(path)
     header = checkpoint[HEADER]
     require(
@@ -131,6 +140,8 @@ def open_model(
     halves = []
     for section, given in (("model", model), ("data", data)):
         stored = config[section]
+        if section == "data" and not needs_data and (stored or {}).get("class_path") not in _BUILT_IN:
+            stored = stored if (trust or given) and "init_args" in (stored or {}) else None
         if stored is None or not (given is None or isinstance(given, Mapping | type)):
             halves.append(given)
             continue
@@ -169,8 +180,4 @@ def load(path: str | Path, model: Any = None, data: Any = None, trust: bool = Fa
         A `Predictor`, whose `predict` takes a DataFrame or a file. For a module of your own, that
         module, or the average of one for each fold.
     """
-    stored_data = read_checkpoint(path)[HEADER].get("config", {}).get("data") or {}
-    needs_data = stored_data.get("class_path") in _BUILT_IN or trust
-    return open_model(
-        path, model, data if needs_data and "init_args" in stored_data else (), trust=trust
-    ).model()
+    return open_model(path, model, data, trust=trust, needs_data=False).model()

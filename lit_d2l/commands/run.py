@@ -112,7 +112,9 @@ class Run:
             write_model(folder / MODEL, result, self.journal.header)
         result.extras["seconds"] = self.seconds
         reporting.add_diagnosis(result)
-        self.finish(result.metrics, lambda folder: reporting.write_report(folder / REPORT, result, folder / CONFIG))
+        self.finish(
+            result.metrics, lambda folder: reporting.write_report(folder / REPORT, result, folder / CONFIG)
+        )
         return result
 
     def finish(self, metrics: Mapping[str, Any], write_report: Callable[[Path], None]) -> None:

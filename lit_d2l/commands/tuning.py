@@ -92,7 +92,7 @@ def run_tune(
             result = searcher.run(ledger, write_trials)
         write_trials(result.records)
         if run.writes_to is not None:
-            write_config(run.writes_to / BEST, {**result.outcome.job.config(), "cv": describe(cv)})
+            write_config(run.writes_to / BEST, {**result.outcome.job.config(), "cv": describe(searcher.cv)})
         run.deliver(result)
         return result
 

@@ -287,7 +287,7 @@ class RowsDataModule(LightningDataModule):
     def predict_dataloader(self) -> Any:
         """Batches of `(x,)`, from the test rows."""
         x = self.scaling.features(self.rows_to_predict().x[None], self.statistics)[0]
-        return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), self.batch_size)
+        return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), batch_size=self.batch_size)
 
     def state_dict(self) -> dict[str, Any]:
         return {"task": dataclasses.asdict(self.task), "statistics": self.statistics, "row": self.blank_row}

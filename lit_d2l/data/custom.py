@@ -169,7 +169,7 @@ class CustomData:
             )
         return DataLoader(
             Subset(self.dataset, rows.tolist()),
-            batch_size,
+            batch_size=batch_size,
             sampler=sampler,
             drop_last=template.drop_last and sampler is not None and len(rows) >= batch_size,
             generator=torch.Generator().manual_seed(self.seed),  # keeps the loader off the global one

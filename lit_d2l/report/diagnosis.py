@@ -10,7 +10,10 @@ from lit_d2l.selection.result import Result
 
 #: A loss above this share of a constant prediction's shows that little was learned.
 _LITTLE_LEARNED = 0.9
+#: Below this share, what is left to gain is too little to call a fault.
+_NEARLY_ALL_LEARNED = 0.02
 _JITTERY = 0.1
+_STRONG_PATTERN = 0.8
 _SMALL_BATCH = 4
 
 
@@ -43,7 +46,7 @@ def _unstable(signs: Signs) -> str | None:
 
 
 def _noisy(signs: Signs) -> str | None:
-    if signs.batch_size <= _SMALL_BATCH and signs.curve.jitter > _JITTERY:
+    if signs.batch_size <= _SMALL_BATCH and signs.curve.jitter > _JITTERY / 2:
         return (
             f"The loss jumps by {signs.curve.jitter:.0%} from epoch to epoch, "
             f"with batches of {signs.batch_size:g}."
@@ -56,10 +59,14 @@ def _fits(signs: Signs) -> bool:
     return signs.validation > 10 * signs.training
 
 
+def _misses_much(signs: Signs) -> bool:
+    return signs.pattern > _STRONG_PATTERN and signs.unexplained > _NEARLY_ALL_LEARNED and not _fits(signs)
+
+
 def _overfits(signs: Signs) -> str | None:
     training, validation = signs.training, signs.validation
     losses = f"{signs.loss} is {training:.3g} on the training rows and {validation:.3g} on the held-out ones"
-    if not validation > training * (1 + signs.chance_gap):
+    if not validation > training * (1 + signs.chance_gap) or _misses_much(signs):
         return None
     if signs.validation_curve.rebound > 1.15 and signs.kept > 0.9 and signs.training_curve.rebound < 1.05:
         rise = signs.validation_curve.rebound - 1
@@ -87,6 +94,8 @@ def _crawls(signs: Signs) -> str | None:
 
 def _improves(signs: Signs) -> str | None:
     fall = min(signs.curve.late_fall, signs.training_curve.late_fall)
+    if signs.unexplained < _NEARLY_ALL_LEARNED:
+        return None
     # A rate that is lowered to zero always brings a late fall, which more epochs would not continue.
     if fall > max(0.05, 2 * signs.curve.jitter) and signs.kept > 0.9 and not signs.anneals:
         return f"The loss fell by {signs.curve.late_fall:.0%} over the last quarter of {signs.epochs} epochs."
@@ -95,7 +104,7 @@ def _improves(signs: Signs) -> str | None:
 
 def _underfits(signs: Signs) -> str | None:
     is_clear = signs.pattern > max(0.3, 4 / math.sqrt(signs.pattern_rows or 1))
-    if is_clear and signs.unexplained > 0.02:
+    if is_clear and (signs.unexplained > 0.15 or _misses_much(signs)):
         return (
             f"Similar rows have similar errors (correlation {signs.pattern:.2f}), so the model misses a pattern; "
             f"its {signs.loss} is {signs.unexplained:.0%} of a constant prediction's."

@@ -239,5 +239,9 @@ def _trainer_blueprint(trainer: Mapping[str, Any] | Blueprint) -> Blueprint:
         epochs == -1 or epochs >= 1,
         f"trainer.max_epochs must be at least 1, or -1 for no limit, not {epochs}",
     )
+    require(
+        flags.get("accelerator") not in ("gpu", "cuda") or torch.cuda.is_available(),
+        "trainer.accelerator asks for a CUDA GPU, and torch finds none; leave the flag out",
+    )
     require(flags.get("gradient_clip_val", 0) >= 0, "trainer.gradient_clip_val must be 0 or more")
     return Blueprint(Trainer, flags, {name: value for name, value in given.spelling.items() if name in flags})

@@ -43,12 +43,12 @@ def structure_for(job: Job, cv: CrossValidation) -> Structure:
     return structure
 
 
-def fold_splits(job: Job, cv: CrossValidation, watched: bool = False) -> list[Split]:
+def fold_splits(job: Job, cv: CrossValidation) -> list[Split]:
     """The folds. If anything watches a score, it gets rows from inside each fold's training rows."""
     structure = structure_for(job, cv)
     folds = make_folds(cv.splitter, cv.folds, cv.repeats, structure, job.data.seed)
     bags = cv.bags if job.is_stacked else 1
-    if not (watched or is_watched(job)):
+    if not (is_watched(job) or cv.watch_fraction):
         return [bag for fold in folds for bag in _copies(fold, bags)]
     return [bag for fold in folds for bag in guarded(job, fold, cv, bags, structure)]
 
@@ -64,6 +64,13 @@ def guarded(job: Job, split: Split, cv: CrossValidation, bags: int, structure: S
     if cv.watch_fraction is None and not _is_steered(job):
         fraction = min(_BLEND_FRACTION, _BLEND_ROWS / len(split.train))
     return with_inner_watch(split, fraction, bags, structure, job.seed)
+
+
+def alike_for_all_trials(job: Job, cv: CrossValidation) -> CrossValidation:
+    """A blend needs watch rows. Its rivals then set the same rows aside, so that the scores compare."""
+    if cv.watch_fraction or _is_steered(job) or not blends(job):
+        return cv
+    return dataclasses.replace(cv, watch_fraction=_BLEND_FRACTION)
 
 
 def refits(job: Job, cv: CrossValidation, command: str) -> bool:

@@ -32,7 +32,7 @@ class Predictor(nn.Module):
 
     def __init__(self, module: MemberModule, data: RowsDataModule, statistics: Statistics) -> None:
         super().__init__()
-        self.module, self.data = module, data
+        self.module, self.data, self._scaling = module, data, data.scaling
         self.folds = len(module.members.folds)
         self._names = list(statistics)
         for name, tensor in statistics.items():
@@ -57,7 +57,7 @@ class Predictor(nn.Module):
 
     def by_model(self, x: Tensor) -> Tensor:
         """Each fold's own raw rows, `(folds, rows, ...)`, to float64 `(folds, trials, rows, outputs)`."""
-        scaling, statistics = self.data.scaling, self.statistics
+        scaling, statistics = self._scaling, self.statistics
         columns = scaling.features(x, statistics).flatten(2).mT
         outputs = self.module.blended(self.module.member_outputs(columns)).double()
         values = (

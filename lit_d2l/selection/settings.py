@@ -42,7 +42,7 @@ class CrossValidation:
         final: Deliver the average of the folds' models, or refit one on all rows. "auto" averages,
             but refits for time-ordered and leave-one-out folds, and after a search of TableModel.
         watch_fraction: The share of a fold's training rows set aside for whatever watches a score;
-            by default 0.15, or less if only a blend does.
+            by default 0.15, less if only a blend watches, and none if nothing does.
         bags: Models in each fold, each with other initial weights and watch rows.
         monitor: For a module of your own, the logged score that counts; by default its validation loss.
         mode: Whether lower or higher is better; by default, judged from the name.

@@ -37,7 +37,10 @@ _NOISE = (
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Silence Lightning's banners, tips and hints about loaders, which would repeat for every fold."""
+    """Silence Lightning's banners, tips and hints about loaders, which would repeat for every fold.
+
+    What it refuses to do is a user's mistake, and is raised as one.
+    """
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
@@ -48,6 +51,8 @@ def quiet() -> Iterator[None]:
             for logger in loggers:
                 logger.setLevel(logging.WARNING)
             yield
+        except MisconfigurationException as error:
+            raise UsageError(" ".join(str(error).split())) from error
         finally:
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
@@ -76,7 +81,7 @@ def make_trainer(job: Job, **overrides: Any) -> Trainer:
     }
     try:
         return Trainer(**flags)
-    except (MisconfigurationException, ValueError, TypeError) as error:
+    except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
         raise UsageError(f"trainer: {' '.join(str(error).split())}") from error
 
 

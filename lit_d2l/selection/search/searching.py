@@ -14,7 +14,7 @@ from lit_d2l.selection.evaluation import evaluate, train
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.journal import Journal
 from lit_d2l.selection.outcome import Outcome
-from lit_d2l.selection.plans import fold_splits, is_watched
+from lit_d2l.selection.plans import alike_for_all_trials, fold_splits
 from lit_d2l.selection.pruning import Pruner
 from lit_d2l.selection.scoring import objective
 from lit_d2l.selection.search.proposals import FIRST_RANDOM_TRIALS, Proposals
@@ -37,7 +37,7 @@ class Searcher:
     """One worker's part in a search."""
 
     def __init__(self, job: Job, search: Search, space: Space, cv: CrossValidation, journal: Journal) -> None:
-        self._job, self._search, self._cv, self._journal = job, search, cv, journal
+        self._job, self._search, self._journal = job, search, journal
         self.proposals = Proposals(space, search.sampler, job.seed)
         self._pruner = Pruner(journal.state.setdefault("rungs", {})) if search.prune else None
         self._best: tuple[Record, Outcome] | None = None
@@ -46,6 +46,7 @@ class Searcher:
         self._closes = job.is_stacked and job.prototype.closes_search(space) and not self.proposals.most
         self._closes &= asked > 2
         self._count = min(asked, self.proposals.most or asked) - self._closes
+        self.cv = alike_for_all_trials(job, cv) if self._closes else cv
         self._pace: float | None = None
         self._is_over = journal.saved_header is not None and not journal.writable
 
@@ -89,8 +90,7 @@ class Searcher:
         return min(size, max(int(left / self._pace), 0))
 
     def _plan(self, job: Job) -> Sequence[Any]:
-        # Where the job's own settings need watch rows, all trials set them aside, to compare fairly.
-        return fold_splits(job, self._cv, watched=self._closes and is_watched(self._job))
+        return fold_splits(job, self.cv)
 
     def _train(self, records: list[Record], ledger: Ledger) -> None:
         job, began = self._job, time.perf_counter()
@@ -142,7 +142,7 @@ class Searcher:
         else:  # another worker or an earlier sitting ran it, and only its score was kept
             job = self._job.varied(best.settings)
             outcome = train(job, self._plan(job), self._journal)
-        result = conclude("tune", outcome, self._cv, self._journal)
+        result = conclude("tune", outcome, self.cv, self._journal)
         result.extras |= {"best_trial": best.trial, "trials": len(known)}
         if len(known) > 1:
             result.notes.insert(
