@@ -53,7 +53,7 @@ def test_a_real_table_is_overfitted_without_restraints():
 
 def test_a_real_table_is_underfitted_by_a_linear_model(real_file):
     data = TableDataModule(real_file("seoul_bike.csv"), "Rented Bike Count", features="plain")
-    assert lit_d2l.fit(TableModel(solver="exact"), data).metrics["diagnosis"] == "underfitting"
+    assert lit_d2l.fit(TableModel(depth=0, solver="exact"), data).metrics["diagnosis"] == "underfitting"
 
 
 def test_the_advice_cures_the_fault(cli, metrics):

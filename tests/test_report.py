@@ -75,7 +75,7 @@ def test_a_browser_draws_the_plots_and_shows_names_as_text(report):
 def test_importances_match_the_closed_form():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 3)), columns=["a", "b", "idle"])
     data = lit_d2l.TableDataModule(frame.assign(y=3 * frame["a"] + frame["b"]), "y", features="plain")
-    outcome = lit_d2l.cross_validate(lit_d2l.TableModel(solver="exact"), data).outcome
+    outcome = lit_d2l.cross_validate(lit_d2l.TableModel(depth=0, solver="exact"), data).outcome
     expected = {"a": 3 * 2**0.5, "b": 2**0.5, "idle": 0}
     assert permutation_importances(outcome).by_column == pytest.approx(expected, rel=0.07, abs=0.01)
 

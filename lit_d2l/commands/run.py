@@ -179,9 +179,9 @@ def _forget_failure(folder: Path, error: Exception) -> None:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    is_new = not folder.exists()
     lock = filelock.FileLock(folder / ".lock")
     with writing(folder):
+        is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(blocking=False)

@@ -184,6 +184,10 @@ class RowsDataModule(LightningDataModule):
         """The constructor's arguments."""
         return dict(self.hparams)
 
+    def written_settings(self) -> dict[str, Any]:
+        """`settings` without any DataFrame, which no configuration can hold."""
+        return {name: None if isinstance(v, pd.DataFrame) else v for name, v in self.settings().items()}
+
     def varied(self, **changes: Any) -> Self:
         """A data module with other settings, which shares the rows where it can."""
         other = type(self)(**{**self.settings(), "seed": self.seed, **changes})
@@ -214,8 +218,7 @@ class RowsDataModule(LightningDataModule):
         """What a checkpoint would restore: enough to predict with `statistics`, and none of the data."""
         source = copy.copy(self)
         source.statistics = statistics
-        kept = {name: value for name, value in self.settings().items() if not isinstance(value, pd.DataFrame)}
-        other = type(self)(**kept)
+        other = type(self)(**self.written_settings())
         other.load_state_dict(source.state_dict())
         return other
 

@@ -151,8 +151,9 @@ class StackedModule(LightningModule):
         self.weights: list[Tensor] = [m.weight for m in self.net.modules() if isinstance(m, Linear)]
         self.is_built = True
 
-    def _build_for_state(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    def _build_for_state(self, state: dict[str, Any], prefix: str, _: Any, __: bool, missing: list[str], *___: Any) -> None:
         if prefix + "sizes" not in state:
+            missing += [] if self.is_built else [prefix + "sizes"]
             return
         folds, *sizes = state[prefix + "sizes"].tolist()
         if not self.is_built or self.sizes.tolist() != state[prefix + "sizes"].tolist():

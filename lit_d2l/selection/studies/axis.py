@@ -74,6 +74,8 @@ def own_number(job: Job, setting: str) -> float:
     """The value from which a study's default values are spread."""
     job.varied({} if setting in job.settings() else {setting: 1})  # names the nearest to a misspelt one
     value = job.settings().get(setting)
+    if value is None and isinstance(job.prototype, MemberModule):  # each variant has its own
+        value = job.prototype.variants(job.prototype.hparams)[0].get(setting.removeprefix("model."))
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise UsageError(f"list the values of {setting} to try, as in --study.values '[A,B,C]'")
     return value
