@@ -36,7 +36,7 @@ def run_ours(command: str, table: Table, split: int) -> tuple[float, float]:
 def compare(command: str, tables: list[Table], args: argparse.Namespace) -> None:
     rows = []
     for table in tables:
-        splits = range(args.splits)
+        splits = range(args.splits or table.usual_splits)
         peers = {p: [cached_result(args.cache, p, table, n, args.threads) for n in splits] for p in PEERS}
         errors = {peer: np.mean([run["error"] for run in runs]) for peer, runs in peers.items()}
         error, seconds = np.mean([run_ours(command, table, split) for split in splits], axis=0)
@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=["cv", "tune", "house_best"])
     parser.add_argument("--cache", type=Path, default=Path("runs/peers.json"), help="the peers' results")
-    parser.add_argument("--splits", type=int, default=3, help="how many 80/20 splits, or seeds of the folds")
+    parser.add_argument("--splits", type=int, help="how many 80/20 splits; by default 3 to 10, by size")
     parser.add_argument("--threads", type=int, default=1, help="for every contestant")
     parser.add_argument("--extra", nargs="+", default=[], metavar="PATH:TARGET", help="more CSV files")
     parser.add_argument("--only", nargs="+", metavar="TABLE", help="run just these tables")
@@ -88,7 +88,7 @@ def main() -> None:
     args.cache.parent.mkdir(parents=True, exist_ok=True)
     tables = [table for table in load_tables(args.extra) if not args.only or table.name in args.only]
     if args.command == "house_best":
-        house_best(next(table for table in tables if table.name == "house"), args.splits, args.threads)
+        house_best(next(table for table in tables if table.name == "house"), args.splits or 3, args.threads)
     else:
         compare(args.command, tables, args)
 

@@ -1,6 +1,6 @@
 """The tables, splits and peers of the accuracy benchmark, with a cache of the peers' results.
 
-    python benchmarks/accuracy_peers.py --cache peers.json --splits 3 [--extra PATH:TARGET ...]
+    python benchmarks/accuracy_peers.py --cache runs/peers.json [--extra PATH:TARGET ...]
 
 Every peer runs at its defaults. Error is the RMSE or the misclassification rate on a held-out fifth.
 """
@@ -60,6 +60,11 @@ class Table:
     @property
     def classify(self) -> bool:
         return not pd.api.types.is_numeric_dtype(self.frame[self.target])
+
+    @property
+    def usual_splits(self) -> int:
+        """A fifth of a small table is a few dozen rows, so it takes more splits to tell methods apart."""
+        return int(np.clip(round(20_000 / len(self.frame)), 3, 10))
 
     def split(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The row positions of 80/20 split number `index`, stratified for classes."""
@@ -172,15 +177,15 @@ def cached_result(cache: Path, peer: str, table: Table, split: int, threads: int
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cache", type=Path, required=True, help="the JSON file to read and extend")
-    parser.add_argument("--splits", type=int, default=3, help="how many 80/20 splits")
+    parser.add_argument("--splits", type=int, help="how many 80/20 splits; by default 3 to 10, by size")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--extra", nargs="+", default=[], metavar="PATH:TARGET", help="more CSV files")
     parser.add_argument("--only", nargs="+", metavar="TABLE", help="run just these tables")
     args = parser.parse_args()
     tables = [table for table in load_tables(args.extra) if not args.only or table.name in args.only]
-    for split in range(args.splits):
-        for table in tables:
+    for table in tables:
+        for split in range(args.splits or table.usual_splits):
             for peer in args.peers:
                 result = cached_result(args.cache, peer, table, split, args.threads)
                 line = f"{table.name:16}{split:3} {peer:10}{result['error']:12.5g}{result['seconds']:8.1f} s"

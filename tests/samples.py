@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 
+#: The flags for `prices`, saved as train.csv.
+PRICES = "--config table --data.path train.csv --data.target price"
+
 
 def shop(rows, seed=0):
     """Skewed numbers, gaps, a category and a date; `price` to regress on, and its `band` to classify."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import prices
+from samples import PRICES, prices
 
 import lit_d2l
 from lit_d2l.selection.checkpoints import FORMAT, HEADER
@@ -29,9 +29,7 @@ def test_a_checkpoint_of_each_format_predicts_as_it_did(version):
 
 def test_every_checkpoint_of_a_run_has_a_version_and_needs_no_unpickling(cli):
     prices(60).to_csv("train.csv", index=False)
-    cli(
-        "cv --config table --data.path train.csv --data.target price --trainer.max_epochs 1 --cv.final refit --out run"
-    )
+    cli(f"cv {PRICES} --trainer.max_epochs 1 --cv.final refit --out run")
     paths = list(Path("run").rglob("*.ckpt"))
     assert len(paths) > 2
     assert {torch.load(path, weights_only=True)[HEADER]["format"] for path in paths} == {FORMAT}

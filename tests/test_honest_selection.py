@@ -4,7 +4,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from own import Net, line
-from samples import prices
+from samples import PRICES, prices
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import KFold
 from torch.utils.data import TensorDataset
@@ -120,7 +120,7 @@ def test_a_model_is_never_scored_on_rows_that_it_trained_on(cli, metrics):
     prices(90).to_csv("train.csv", index=False)
     pd.concat([prices(90)[:30], prices(25, seed=1)]).to_csv("mixed.csv", index=False)
     prices(25, seed=1).to_csv("new.csv", index=False)
-    cli("cv --config table --data.path train.csv --data.target price --trainer.max_epochs 3 --out run")
+    cli(f"cv {PRICES} --trainer.max_epochs 3 --out run")
     assert "no labelled rows" in cli("test --ckpt_path run/model.ckpt", status=2).err
     assert "has seen all" in cli("test --ckpt_path run/model.ckpt --input train.csv", status=2).err
     assert "30 rows are left out" in cli("test --ckpt_path run/model.ckpt --input mixed.csv --out mixed").out

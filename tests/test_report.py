@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from matplotlib.colors import to_rgb
 from matplotlib.image import imread
-from samples import prices
+from samples import PRICES, prices
 
 import lit_d2l
 from lit_d2l.report.columns import permutation_importances
@@ -38,9 +38,7 @@ class Page(HTMLParser):
 def report(cli):
     frame = prices(150).rename(columns={"size": COLUMN})
     frame.assign(price=np.where(frame["price"] > 4, LABEL, "low")).to_csv("train.csv", index=False)
-    cli(
-        "tune --config table --data.path train.csv --data.target price --search.trials 10 --trainer.max_epochs 8 --out run"
-    )
+    cli(f"tune {PRICES} --search.trials 10 --trainer.max_epochs 8 --out run")
     return Path("run/report.html").absolute()
 
 
@@ -84,7 +82,7 @@ def test_the_worst_row_and_the_worst_images_are_shown(cli, fashion_mnist):
     frame = prices(100).assign(id=[f"house-{n}" for n in range(100)])
     frame.loc[42, "price"] = 50
     frame.to_csv("train.csv", index=False)
-    cli("cv --config table --data.path train.csv --data.target price --trainer.max_epochs 3 --out table")
+    cli(f"cv {PRICES} --trainer.max_epochs 3 --out table")
     assert re.search(r"house-\d+", Path("table/report.html").read_text())[0] == "house-42"
     cli("fit --config dropout --data.images 500 --trainer.max_epochs 1 --out images")
     assert Path("images/report.html").read_text().count("data:image/png") == 12

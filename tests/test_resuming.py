@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from processes import Command
-from samples import prices
+from samples import PRICES, prices
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 XOR = "--config xor --model.dropout 0.2 --model.optimizer adam --model.lr 0.003 --model.batch_norm true"
@@ -16,7 +16,7 @@ COMMANDS = {
     "fit": f"fit {XOR} --model.schedule cosine --trainer.max_epochs 700 --early_stopping.patience 500",
     "cv": f"cv {XOR} --cv.folds 3 --cv.final refit --trainer.max_epochs 250 --early_stopping.patience 150",
     "own": "cv --model own.Net --data own.Lines --model.dropout 0.1 --cv.folds 2 --trainer.max_epochs 150",
-    "tune": f"tune {XOR} --cv.folds 2 --search.trials 24 --trainer.max_epochs 120 --early_stopping.patience 99",
+    "tune": f"tune {XOR} --cv.folds 2 --search.trials 24 --trainer.max_epochs 120 --early_stopping null",
 }
 #: Runs of each command that are killed until they finish. LIT_D2L_KILLED_RUNS asks for more.
 KILLED_RUNS = int(os.environ.get("LIT_D2L_KILLED_RUNS", "1"))
@@ -82,7 +82,7 @@ def test_more_epochs_extend_a_finished_run(cli, metrics, command):
 
 def test_a_finished_run_is_left_as_it_is_and_other_settings_or_data_are_refused(cli):
     prices(60).to_csv("train.csv", index=False)
-    line = "cv --config table --data.path train.csv --data.target price --trainer.max_epochs 2 --out run"
+    line = f"cv {PRICES} --trainer.max_epochs 2 --out run"
     first = cli(line).out
     files = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
     assert cli(line).out.split("seconds")[0] == first.split("seconds")[0]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import yaml
 from own import Lines, Net
-from samples import prices
+from samples import PRICES, prices
 
 import lit_d2l
 from lit_d2l import PolynomialDataModule, PolynomialRegression, cross_validate, tune
@@ -148,9 +148,7 @@ def test_the_space_reaches_a_users_constructors(cli):
 def test_a_table_search_ends_with_a_blend_and_delivers_a_refit(cli, metrics):
     prices(150).to_csv("train.csv", index=False)
     prices(50, seed=1).to_csv("new.csv", index=False)
-    cli(
-        "tune --config table --data.path train.csv --data.target price --search.trials 5 --trainer.max_epochs 20 --out run"
-    )
+    cli(f"tune {PRICES} --search.trials 5 --trainer.max_epochs 20 --out run")
     assert pd.read_csv("run/trials.csv")["model.lr"].isna().tolist() == [False] * 4 + [True]
     cli("test --ckpt_path run/model.ckpt --input new.csv --out run")
     assert metrics("run")["test/r2"] > 0.8

@@ -49,7 +49,8 @@ def test_no_linear_model_fits_xor(cli):
 
 def test_the_error_falls_with_weight_decay(cli, metrics):
     cli(
-        "study curve --config weight_decay --study.setting model.weight_decay --study.values [0,1,3,10] --out run"
+        "study curve --config weight_decay "
+        "--study.setting model.weight_decay --study.values [0,1,3,10] --out run"
     )
     table = pd.read_csv("run/study.csv")
     assert table["val/mse"].is_monotonic_decreasing

@@ -172,7 +172,7 @@ class LayerStatistics(LayerProbe):
         for fault in new:
             rank_zero_warn(f"At step {step}, {fault}.")
         if new or step >= self._next_log:
-            self._next_log = step + trainer.log_every_n_steps
+            self._next_log = step + trainer.log_every_n_steps  # type: ignore[attr-defined]
             figures = {
                 f"{figure}/{layer.name}": value
                 for layer in self.layers

@@ -19,8 +19,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import lit_d2l
 from lit_d2l.blueprint import Blueprint
 from lit_d2l.cli.arguments import prepare, value_of
-from lit_d2l.commands.model_files import require_harmless
 from lit_d2l.commands.run import new_run_folder
+from lit_d2l.commands.trust import require_harmless
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.plain import flatten
 from lit_d2l.seeding import seeded

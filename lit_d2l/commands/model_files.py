@@ -1,7 +1,7 @@
 """Writing `model.ckpt`, and opening it again without running anything that it names."""
 
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,24 +9,18 @@ from typing import Any
 import lightning
 import torch
 
-import lit_d2l
 from lit_d2l.blueprint import Blueprint
+from lit_d2l.commands.trust import BUILT_IN, require_harmless
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.scaling import stack_tensors
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.errors import UsageError, require
-from lit_d2l.plain import describe, flatten
+from lit_d2l.plain import describe
 from lit_d2l.selection.checkpoints import HEADER, read_checkpoint, write_checkpoint
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.predictor import Predictor
 from lit_d2l.selection.result import Average, Result
 from lit_d2l.selection.unseen import row_hashes
-
-_BUILT_IN = frozenset(f"lit_d2l.{name}" for name in lit_d2l.BUILT_IN_CLASSES)
-_HARMLESS_CALLBACKS = frozenset(
-    f"lightning.pytorch.callbacks.{name}"
-    for name in ("EarlyStopping", "LearningRateMonitor", "GradientAccumulationScheduler", "Timer")
-)
 
 
 def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
@@ -49,41 +43,6 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
         checkpoint["seen_rows"] = torch.from_numpy(row_hashes(job.data.rows))
     about = {"config": {**header["config"], **config}, "scores": describe(result.mean), "notes": result.notes}
     write_checkpoint(path, checkpoint, {**header, **about})
-
-
-def require_harmless(config: Mapping[str, Any], path: str | Path, named: Collection[Any] = ()) -> None:
-    """Refuse a stored configuration that would make the parser import any class but the known and the `named`."""
-    for name, value in flatten(config):
-        section = name.partition(".")[0]
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, Mapping):
-                require_harmless({section: item}, path)
-                continue
-            # The parser takes a bare string for a class or a file wherever an object is expected.
-            is_class = name.endswith("class_path") or name in ("model", "data")
-            may_be_class = section == "trainer" and isinstance(item, str) and bool({".", "/"} & set(item))
-            if (
-                item is not None
-                and (is_class or may_be_class)
-                and item not in {*_BUILT_IN, *_HARMLESS_CALLBACKS, *named}
-            ):
-                raise UsageError(
-                    f"{path} names {item!r}, which would have to be imported and run; "
-                    "if you trust the file, add --trust true (in Python, trust=True)"
-                )
-    storage = (config.get("search") or {}).get("storage")
-    require(not storage, f"{path} names the database {storage!r}; if you trust the file, add --trust true")
-    known = {
-        "seed_everything",
-        "model",
-        "data",
-        "trainer",
-        "early_stopping",
-        "cv",
-        "search",
-        "study",
-    }
-    require(config.keys() <= known, f"{path} holds settings that lit-d2l does not write")
 
 
 @dataclass
@@ -140,7 +99,7 @@ def open_model(
     halves = []
     for section, given in (("model", model), ("data", data)):
         stored = config[section]
-        if section == "data" and not needs_data and (stored or {}).get("class_path") not in _BUILT_IN:
+        if section == "data" and not needs_data and (stored or {}).get("class_path") not in BUILT_IN:
             stored = stored if (trust or given) and "init_args" in (stored or {}) else None
         if stored is None or not (given is None or isinstance(given, Mapping | type)):
             halves.append(given)
@@ -152,7 +111,7 @@ def open_model(
         halves.append(
             Blueprint(factory, {**stored["init_args"], **(given if isinstance(given, Mapping) else {})})
         )
-    job = Job.of(*halves, trainer=trainer, seed=config["seed_everything"])
+    job = Job.of(halves[0], halves[1], trainer, seed=config["seed_everything"])
     if isinstance(job.data, RowsDataModule):
         name = type(job.data).__qualname__
         require(name in checkpoint, f"{path} was not trained on a {name}; leave out --data")

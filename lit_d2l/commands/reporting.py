@@ -22,8 +22,8 @@ def add_diagnosis(result: Result) -> None:
     if isinstance(data, TableDataModule) and (leaks := likely_leaks(data)):
         result.extras["likely_leaks"] = leaks
         result.notes.append(
-            f"A likely leak: {', '.join(map(repr, leaks[:_LEAKS_NAMED]))} alone nearly determines the target. "
-            "Leave out, with --data.drop, whatever will not be known when you predict."
+            f"A likely leak: {', '.join(map(repr, leaks[:_LEAKS_NAMED]))} alone nearly determines "
+            "the target. Leave out, with --data.drop, whatever will not be known when you predict."
         )
 
 

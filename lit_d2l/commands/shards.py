@@ -19,7 +19,7 @@ def sharded_values(job: Job, predictor: Predictor) -> Callable[[Tensor], Tensor]
         return predictor.to(job.device).values
     with quiet():
         try:
-            fabric = Fabric(job.accelerator, **{"devices": 1, **flags})
+            fabric = Fabric(accelerator=job.accelerator, **{"devices": 1, **flags})
             fabric.launch()
         except (ValueError, TypeError) as error:
             raise UsageError(f"trainer: {' '.join(str(error).split())}") from error

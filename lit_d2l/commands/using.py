@@ -1,28 +1,22 @@
 """`validate`, `test` and `predict`: what is done with a trained model."""
 
 import collections
-import copy
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lit_d2l.commands import own_modules
 from lit_d2l.commands.model_files import StoredModel, open_model
 from lit_d2l.commands.run import METRICS, MODEL, is_main_process, write_metrics
 from lit_d2l.commands.shards import sharded_values
-from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.tables import write_csv
 from lit_d2l.errors import require
 from lit_d2l.nn import metrics
-from lit_d2l.selection.custom import in_target_units, scoring_trainer
-from lit_d2l.selection.result import numbered_columns
 from lit_d2l.selection.scoring import prefixed
-from lit_d2l.selection.training import quiet
 from lit_d2l.selection.unseen import leaked, row_hashes
 
 
@@ -61,11 +55,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
     if stored.job.is_stacked:
         scores = _scores(stored, "val", [data.rows[split.scored]])[0]
     else:
-        with quiet():
-            feed = data.feeding([split], "plain")
-            (scores,) = scoring_trainer(stored.job).validate(
-                stored.modules()[0], datamodule=feed, verbose=False
-            )[:1]  # type: ignore[assignment]
+        scores = own_modules.validation_scores(stored, split)
     return _record({**scores, "notes": header.get("notes", [])}, stored, out)
 
 
@@ -74,7 +64,8 @@ def _require_same_scoring(stored: StoredModel) -> None:
         trained_with = stored.header["config"]["data"]["init_args"].get("cutoff")
         require(
             stored.job.data.hparams.get("cutoff") == trained_with,
-            f"the out-of-fold scores are for data.cutoff {trained_with}; oof.csv has the probabilities for another",
+            f"the out-of-fold scores are for data.cutoff {trained_with}; "
+            "oof.csv has the probabilities for another",
         )
 
 
@@ -88,7 +79,7 @@ def test(
     stored = open_model(ckpt_path, **opening)
     data = stored.job.data
     if not stored.job.is_stacked:
-        return _record(_custom_test(stored, input), stored, out)
+        return _record(own_modules.test_scores(stored, input), stored, out)
     if input is None:
         _require_same_test_split(stored)
     chunks = [data.labelled_test_rows()] if input is None else data.read_input(input, labelled=True)
@@ -110,7 +101,7 @@ def _require_same_test_split(stored: StoredModel) -> None:
     require(
         data.hparams["test_fraction"] == trained_with
         and (not trained_with or data.fingerprint() == stored.header["data"]),
-        "the data or its test split differs from the run's, so test rows may have been trained on; use --input",
+        "the data or its test split differs from the run's, so test rows may be training rows; use --input",
     )
 
 
@@ -145,51 +136,6 @@ def _scores(
     return prefixed(part, scores) | baseline, int((~unseen).sum())
 
 
-def _each_fold(stored: StoredModel, input: Any, hook: str) -> Iterator[tuple[Any, Any]]:
-    """Each fold's copy of a user's module, with the data module that feeds it."""
-    require(input is None, f"--input is for built-in models; a module of your own reads its {hook}")
-    data = stored.job.data
-    for fold, module in enumerate(stored.modules()):
-        if isinstance(data, RowsDataModule):
-            feed = copy.copy(data)
-            feed.statistics = {name: tensor[fold : fold + 1] for name, tensor in data.statistics.items()}
-        else:
-            feed = data.owner
-            require(feed is not None and is_overridden(hook, feed), f"the data module has no {hook}; add one")
-        yield module, None if isinstance(feed, torch.nn.Module) else feed
-
-
-def _custom_test(stored: StoredModel, input: Any) -> dict[str, Any]:
-    logged = collections.defaultdict(list)
-    for module, feed in _each_fold(stored, input, "test_dataloader"):
-        require(is_overridden("test_step", module), f"{type(module).__name__} has no test_step; add one")
-        with quiet():
-            for scores in scoring_trainer(stored.job).test(module, datamodule=feed, verbose=False):
-                for name, value in scores.items():
-                    logged[name].append(value)
-    is_average = "fold_state_dicts" in stored.checkpoint
-    notes = ["Each score is the mean of the fold models' own scores."] if is_average else []
-    return {**{name: float(np.mean(values)) for name, values in logged.items()}, "notes": notes}
-
-
-def _custom_predictions(stored: StoredModel, input: Any) -> pd.DataFrame:
-    by_fold = []
-    for module, feed in _each_fold(stored, input, "predict_dataloader"):
-        with quiet():
-            batches: Any = scoring_trainer(stored.job).predict(module, datamodule=feed)
-        require(
-            all(isinstance(batch, torch.Tensor) for batch in batches), "predict_step must return a tensor"
-        )
-        outputs = torch.cat([batch.reshape(len(batch), -1) for batch in batches]).cpu()
-        is_scaled = isinstance(feed, RowsDataModule) and not feed.classes
-        by_fold.append(in_target_units(feed, outputs.double()) if is_scaled else outputs)
-    stacked = torch.stack(by_fold)
-    # Whole numbers are labels, which take a vote.
-    return numbered_columns(
-        "prediction", stacked.double().mean(0) if stacked.is_floating_point() else stacked.mode(0).values
-    )
-
-
 def predict(
     ckpt_path: str | Path, input: Any = None, output: str | Path | None = None, **opening: Any
 ) -> pd.DataFrame | int:
@@ -203,7 +149,7 @@ def predict(
         predictor = stored.model()
         frames = predictor.frames(input, sharded_values(stored.job, predictor))
     else:
-        frames = iter([_custom_predictions(stored, input)])
+        frames = iter([own_modules.predictions(stored, input)])
     if output is None:
         return pd.concat(frames, ignore_index=True)
     sources = [

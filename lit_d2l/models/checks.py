@@ -10,8 +10,8 @@ from lit_d2l.nn.activations import Activation
 from lit_d2l.nn.initialisers import Init
 from lit_d2l.nn.members import Settings
 from lit_d2l.nn.mlp import hidden_widths
-from lit_d2l.nn.optimizer import OptimizerName
 from lit_d2l.nn.schedules import ScheduleName
+from lit_d2l.nn.update_rules import OptimizerName
 
 _CHOICES = {
     "optimizer": get_args(OptimizerName),

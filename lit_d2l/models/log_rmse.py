@@ -3,7 +3,7 @@
 from typing import Any
 
 from lit_d2l.models.base import MemberModule
-from lit_d2l.nn.optimizer import OptimizerName
+from lit_d2l.nn.update_rules import OptimizerName
 
 
 class LogRMSERegressor(MemberModule):

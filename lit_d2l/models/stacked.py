@@ -19,9 +19,10 @@ from lit_d2l.nn.layers import Linear
 from lit_d2l.nn.losses import Loss
 from lit_d2l.nn.members import Members, Settings, member_norms
 from lit_d2l.nn.mlp import MLP
-from lit_d2l.nn.optimizer import Group, OptimizerName
+from lit_d2l.nn.optimizer import Group
 from lit_d2l.nn.schedules import ScheduleName
 from lit_d2l.nn.task import Task
+from lit_d2l.nn.update_rules import OptimizerName
 from lit_d2l.plain import to_plain
 
 
@@ -139,7 +140,7 @@ class StackedModule(LightningModule):
         self.draws = Draws(self._seed, self._folds)
         with torch.inference_mode(False):
             # Exact solutions of ill-conditioned problems cancel to nothing in float32.
-            dtype = torch.float64 if exact else self.dtype
+            dtype: Any = torch.float64 if exact else self.dtype
             self.net = self.make_net(self.members, task).to(self.device, dtype).train(self.training)
             self.loss = Loss(self.members, task.classify).to(self.device).train(self.training)
             sizes = torch.tensor([len(self._folds), *task.sizes], device=self.device)
@@ -151,7 +152,9 @@ class StackedModule(LightningModule):
         self.weights: list[Tensor] = [m.weight for m in self.net.modules() if isinstance(m, Linear)]
         self.is_built = True
 
-    def _build_for_state(self, state: dict[str, Any], prefix: str, _: Any, __: bool, missing: list[str], *___: Any) -> None:
+    def _build_for_state(
+        self, state: dict[str, Any], prefix: str, _: Any, __: bool, missing: list[str], *___: Any
+    ) -> None:
         if prefix + "sizes" not in state:
             missing += [] if self.is_built else [prefix + "sizes"]
             return

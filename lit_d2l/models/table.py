@@ -14,14 +14,15 @@ from lit_d2l.nn.activations import Activation
 from lit_d2l.nn.batch import Batch
 from lit_d2l.nn.initialisers import Init
 from lit_d2l.nn.members import Members, Settings
-from lit_d2l.nn.optimizer import Group, OptimizerName
+from lit_d2l.nn.optimizer import Group
 from lit_d2l.nn.schedules import ScheduleName
 from lit_d2l.nn.table_net import TableNet
 from lit_d2l.nn.task import Task
+from lit_d2l.nn.update_rules import OptimizerName
 
 #: A small table needs more epochs to take enough steps, and a large one fewer to see enough rows.
 _FEWEST_STEPS, _MOST_ROWS_SEEN = 700, 2_000_000
-_TRIALS_IN_BLEND = 5
+_ALL_VARIANTS, _TRIALS_IN_BLEND = len(VARIANTS), 5
 _SMALLEST_SHARE = 0.1  # of the largest
 
 
@@ -36,7 +37,7 @@ class TableModel(BlendedModule):
 
     def __init__(
         self,
-        variants: int | list[dict[str, float]] = len(VARIANTS),
+        variants: int | list[dict[str, float]] = _ALL_VARIANTS,
         shares: Literal["fitted", "equal"] | list[float] = "fitted",
         lr: float | None = None,
         shrink: float | None = None,

@@ -39,7 +39,8 @@ def best_shares(products: np.ndarray, rows: int, evenness: float) -> np.ndarray:
 
     The error is counted in rows of the best variant's, so that few rows leave the shares nearly equal.
     """
-    count, least = len(products), products.diagonal().min()
+    # The floor keeps the matrix positive definite where one variant is perfect.
+    count, least = len(products), max(products.diagonal().min(), 1e-9 * products.diagonal().max())
     if not (np.isfinite(products).all() and least > 0):
         return np.full(count, 1 / count)
     # The minimiser of v'Av - 2·sum(v) over v ≥ 0 is a multiple of that of w'Aw over the simplex.

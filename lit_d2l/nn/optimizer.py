@@ -9,7 +9,6 @@ from torch import Tensor, optim
 
 from lit_d2l.nn.members import Members, member_norms
 from lit_d2l.nn.schedules import Schedule, step_plateau
-from lit_d2l.nn.update_rules import OptimizerName as OptimizerName
 from lit_d2l.nn.update_rules import State, UpdateRule
 
 _CLIP_EPSILON = 1e-6  # as in torch's clip_grad_norm_
@@ -75,7 +74,7 @@ class MemberOptimizer(optim.Optimizer):
         super().__init__([{"params": g.parameters, "lr": self._top_rate * g.lr} for g in self._groups], {})
         self._follow_schedule()
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
         self.update()
         return loss

@@ -69,7 +69,7 @@ class UpdateRule:
                 targets, grads, kept("squares"), kept("step"), self._fused, lr_decay=0, eps=1e-10, **common
             )
         elif self.name == "rmsprop":
-            averages = kept("squares"), [], kept("momentum"), kept("step")
+            averages: tuple[list, list, list, list] = kept("squares"), [], kept("momentum"), kept("step")
             rmsprop(
                 targets,
                 grads,

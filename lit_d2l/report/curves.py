@@ -97,7 +97,7 @@ def _shape(curve: np.ndarray) -> Shape:
     return Shape(
         end=levels[0] / curve[0],
         early_share=(curve[0] - curve[quarter]) / fall if fall > 0 else 1.0,
-        steadiness=np.mean(np.diff(curve) < 0),
+        steadiness=float(np.mean(np.diff(curve) < 0)),
         late_fall=1 - levels[0] / before,
         jitter=np.expm1(np.median(np.abs(np.diff(logs[-max(count // 2, FEWEST_EPOCHS) :], 2))) / 2),
         rebound=levels[0] / min(levels),

@@ -36,11 +36,8 @@ def _unstable(signs: Signs) -> str | None:
         return f"The training loss ended at {curve.end:.3g} times that of the first epoch."
     if signs.is_constant and signs.has_hidden_layers:
         return "Every row gets the same prediction, as it does once large steps have killed the hidden units."
-    if (
-        signs.batch_size > _SMALL_BATCH
-        and min(curve.jitter, signs.curve.jitter) > _JITTERY
-        and not _fits(signs)
-    ):
+    is_jittery = min(curve.jitter, signs.curve.jitter) > _JITTERY and not signs.anneals
+    if is_jittery and signs.batch_size > _SMALL_BATCH and not signs.validation > 3 * signs.training:
         return f"The training loss jumps by {curve.jitter:.0%} from epoch to epoch, and does not settle."
     return None
 
@@ -60,7 +57,7 @@ def _fits(signs: Signs) -> bool:
 
 
 def _misses_much(signs: Signs) -> bool:
-    return signs.pattern > _STRONG_PATTERN and signs.unexplained > _NEARLY_ALL_LEARNED and not _fits(signs)
+    return signs.pattern > _STRONG_PATTERN and signs.unfitted > 0.05 and not _fits(signs)
 
 
 def _overfits(signs: Signs) -> str | None:
@@ -74,8 +71,8 @@ def _overfits(signs: Signs) -> str | None:
             f"The validation loss rose by {rise:.0%} from its lowest while the training loss fell: {losses}."
         )
     # A flexible model always fits its own rows better. That is a fault once it costs much of what it learned.
-    gap = signs.unexplained * (1 - training / validation)
-    if (validation > 1.5 * training and gap > 0.25) or (_fits(signs) and not gap < 0.05):
+    gap = signs.unexplained - signs.unfitted
+    if (validation > 1.5 * training and gap > 1 / 3) or (_fits(signs) and not gap < 0.05):
         return f"The {losses}."
     return None
 
@@ -104,10 +101,10 @@ def _improves(signs: Signs) -> str | None:
 
 def _underfits(signs: Signs) -> str | None:
     is_clear = signs.pattern > max(0.3, 4 / math.sqrt(signs.pattern_rows or 1))
-    if is_clear and (signs.unexplained > 0.15 or _misses_much(signs)):
+    if is_clear and (signs.unfitted > 0.12 or _misses_much(signs)):
         return (
-            f"Similar rows have similar errors (correlation {signs.pattern:.2f}), so the model misses a pattern; "
-            f"its {signs.loss} is {signs.unexplained:.0%} of a constant prediction's."
+            f"Similar rows have similar errors (correlation {signs.pattern:.2f}), so the model "
+            f"misses a pattern; its {signs.loss} is {signs.unexplained:.0%} of a constant prediction's."
         )
     return None
 
@@ -145,7 +142,8 @@ def verdict_on(signs: Signs) -> tuple[str, str]:
         return "cannot_tell", doubt
     return "healthy", (
         f"The {signs.loss} is {signs.training:.3g} on the training rows and {signs.validation:.3g} on the "
-        f"held-out ones, {100 * signs.unexplained:.2g}% of a constant prediction's, and the curves show no fault."
+        f"held-out ones, {100 * signs.unexplained:.2g}% of a constant prediction's, "
+        "and the curves show no fault."
     )
 
 

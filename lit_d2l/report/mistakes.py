@@ -51,7 +51,7 @@ def worst_images(held: Predictions, data: Any) -> list[tuple[str, Any, Any]]:
     images = []
     for row, true, predicted in _worst(held):
         picture = io.BytesIO()
-        imsave(picture, data.rows.x[row, 0].numpy(), cmap="gray_r", format="png", metadata={"Software": None})
+        imsave(picture, data.rows.x[row, 0].numpy(), cmap="gray_r", format="png")
         images.append((data_url("png", picture.getvalue()), true, predicted))
     return images
 

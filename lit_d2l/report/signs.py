@@ -46,6 +46,11 @@ class Signs:
     is_iterative: bool = True
 
     @property
+    def unfitted(self) -> float:
+        """`unexplained`, on the training rows."""
+        return self.unexplained * (self.training / self.validation if self.validation > 0 else 1)
+
+    @property
     def chance_gap(self) -> float:
         """The share by which two mean losses over so few rows may differ by luck: two standard errors."""
         return 2 * sqrt(sum(2 / max(count, 1) for count in self.rows))

@@ -161,7 +161,10 @@ class Job:
     def config(self) -> dict[str, Any]:
         """The whole job in plain values, as the command line reads it."""
         if isinstance(self.data, RowsDataModule):
-            data = {"class_path": class_path(type(self.data)), "init_args": describe(self.data.written_settings())}
+            data = {
+                "class_path": class_path(type(self.data)),
+                "init_args": describe(self.data.written_settings()),
+            }
         else:
             data = self.data.config()
         model = self.model.config()

@@ -151,7 +151,7 @@ class _Stack:
         return module, tracker
 
     def _by_trial(self, flags: np.ndarray, trials: int) -> np.ndarray:
-        return flags.reshape(len(self._splits), trials, -1).any((0, 2))
+        return np.asarray(flags.reshape(len(self._splits), trials, -1).any((0, 2)))
 
     def _narrow(self, kept: np.ndarray) -> None:
         checkpoint, mask = dict(self._journal.get(self._name) or {}), torch.from_numpy(kept)

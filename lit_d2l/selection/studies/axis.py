@@ -65,7 +65,7 @@ def setting_among(job: Job, names: Sequence[str], meaning: str) -> str:
     found = [setting for name in names if (setting := f"model.{name}") in known]
     require(
         found,
-        f"cannot tell which argument of the module is its {meaning}; name one with --study.setting model.NAME",
+        f"cannot tell which argument of the module is its {meaning}; name it with --study.setting model.NAME",
     )
     return found[0]
 

@@ -158,7 +158,8 @@ def _conclusion(axis: Axis, best: int, row: dict) -> str:
     if "noise" in row:
         return (
             f"{start} bias² {row['bias2']:.3g} + variance {row['variance']:.3g} + noise {row['noise']:.3g} "
-            f"make {row['bias2'] + row['variance'] + row['noise']:.3g}, against a measured {row['error']:.3g}."
+            f"make {row['bias2'] + row['variance'] + row['noise']:.3g}, "
+            f"against a measured {row['error']:.3g}."
         )
     return (
         f"{start} variance is {row['variance']:.3g} of an error of {row['error']:.3g}; the rest is bias² and "

@@ -22,7 +22,7 @@ from lit_d2l.selection.training import make_trainer, quiet
 
 OWN = "own settings"
 STEADY = "holds steady"
-_INITS = {
+_INITS: dict[str, dict] = {
     "N(0,1)": {"model.init": "normal", "model.init_std": 1.0},
     "Xavier": {"model.init": "xavier_uniform"},
     "Kaiming": {"model.init": "kaiming_normal"},

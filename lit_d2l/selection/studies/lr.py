@@ -13,7 +13,7 @@ from lit_d2l.selection.studies.sampling import Sampling
 from lit_d2l.selection.studies.sweep import Point, Sweep
 from lit_d2l.selection.study_settings import Study
 
-#: Rates tried to each side of the model's own, two to a decade; and as many again while the best is at an end.
+#: Rates tried to each side of the model's own, two to a decade; as many again while the best is at an end.
 _STEPS = 4
 _EXTENSIONS = 3
 
