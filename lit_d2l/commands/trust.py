@@ -14,6 +14,7 @@ _HARMLESS_CALLBACKS = frozenset(
     for name in ("EarlyStopping", "LearningRateMonitor", "GradientAccumulationScheduler", "Timer")
 )
 _SECTIONS = {"seed_everything", "model", "data", "trainer", "early_stopping", "cv", "search", "study"}
+_TAKE_CLASSES = ("trainer.callbacks", "trainer.logger", "trainer.plugins")
 _ADVICE = "if you trust the file, add --trust (in Python, trust=True)"
 
 
@@ -30,6 +31,7 @@ def require_harmless(config: Mapping[str, Any], path: str | Path, named: Collect
                 continue
             # The parser takes a bare string for a class or a file wherever an object is expected.
             is_class = name.endswith("class_path") or name in _SECTIONS - {"seed_everything"}
+            is_class |= name in _TAKE_CLASSES and isinstance(item, str)
             may_be_class = section == "trainer" and isinstance(item, str) and bool({".", "/"} & set(item))
             require(
                 item is None
