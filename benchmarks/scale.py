@@ -37,15 +37,23 @@ def timed(action: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def with_pandas(path: Path) -> dict[str, float]:
-    return {"read_csv": timed(lambda: pd.read_csv(path))}
+def reading(path: Path) -> dict[str, float]:
+    """The best of three turns each, since memory that a machine has not yet touched is slow."""
+    from lit_d2l import TableDataModule
+
+    readers = {"read_csv": lambda: pd.read_csv(path), "ours": lambda: TableDataModule(str(path), "y").task}
+    return (
+        pd.DataFrame([{name: timed(read) for name, read in readers.items()} for _ in range(3)])
+        .min()
+        .to_dict()
+    )
 
 
-def with_ours(path: Path) -> dict[str, float]:
+def training(path: Path) -> dict[str, float]:
     from lit_d2l import TableDataModule, TableModel, cross_validate, predict
 
     data, out = TableDataModule(str(path), "y"), path.with_name("run")
-    figures = {"read": timed(lambda: data.task)}
+    figures = {}
     figures["cv, 1 epoch"] = timed(
         lambda: cross_validate(TableModel, data, trainer={"max_epochs": 1}, out=out)
     )
@@ -60,9 +68,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "table.csv")
                 fresh.submit(write_table, path, *map(int, size.split("x"))).result()
-                table[size] = (
-                    fresh.submit(with_pandas, path).result() | fresh.submit(with_ours, path).result()
-                )
+                table[size] = fresh.submit(reading, path).result() | fresh.submit(training, path).result()
     print(pd.DataFrame(table).T.to_string(float_format="{:.3g}".format))
 
 

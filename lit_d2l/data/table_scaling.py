@@ -60,8 +60,11 @@ class TableScaling(Scaling):
 
     def level_counts(self, x: Tensor, train: np.ndarray) -> Tensor:
         """The training rows of each level, "missing" included. A sample would overlook the rare ones."""
-        codes = x[:, self.numbers :][train].long()
-        return torch.bincount((codes + self._first_columns)[codes >= 0], minlength=self._indicators)
+        counts = torch.zeros(self._indicators, dtype=torch.int64)
+        for block in torch.from_numpy(train).split(_FEWEST_MEASURED_ROWS):
+            codes = x[:, self.numbers :].index_select(0, block).long()  # training has no unseen level
+            counts += torch.bincount((codes + self._first_columns).flatten(), minlength=self._indicators)
+        return counts
 
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
         numbers = (x[..., : self.numbers] - statistics["mean"]) * statistics["scale"]

@@ -12,6 +12,7 @@ from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.folds import padded_index
 from lit_d2l.data.scaling import Statistics, stack_tensors
 from lit_d2l.models.base import MemberModule
+from lit_d2l.nn.matmul import fast_matmuls
 from lit_d2l.seeding import seeded
 from lit_d2l.selection.capacity import Footprint
 from lit_d2l.selection.job import Job
@@ -76,14 +77,25 @@ class Predictor(nn.Module):
             return [torch.empty(trials, 0, self.module.task.outputs, dtype=torch.float64)] * len(rows)
         device = self.module.device
         raw = self.data.rows.on(device)[0] if x is None else x.to(device)
-        blocks = padded_index(rows, device).split(self.rows_at_once, dim=1)
-        values = torch.cat([self.by_model(raw[index]).cpu() for index in blocks], dim=2)
+        index = padded_index(rows, device)
+        values = self._in_blocks(lambda part: self.by_model(raw[index[:, part]]), index.shape[1])
         return [fold[:, : len(numbers)] for fold, numbers in zip(values, rows, strict=True)]
 
     @torch.no_grad()
     def values(self, x: Tensor) -> Tensor:
         """`forward` for any number of rows, in bounded memory, with the result on the CPU."""
-        return torch.cat([self(block.to(self.module.device)).cpu() for block in x.split(self.rows_at_once)])
+        return self._in_blocks(lambda part: self(x[part].to(self.module.device)), len(x))
+
+    def _in_blocks(self, compute: Callable[[slice], Tensor], rows: int) -> Tensor:
+        """Fill one `(..., rows, outputs)` tensor. Many small ones would fragment the heap."""
+        size, whole = self.rows_at_once, torch.empty(0)
+        with fast_matmuls(min(rows, size) * max(weight.numel() for weight in self.module.weights)):
+            for start in range(0, max(rows, 1), size):
+                block = compute(slice(start, start + size))
+                if not start:
+                    whole = torch.empty(*block.shape[:-2], rows, block.shape[-1], dtype=block.dtype)
+                whole[..., start : start + size, :] = block
+        return whole
 
     def predict(self, source: Any = None) -> pd.DataFrame:
         """Predict a DataFrame or a file; by default, the data set's own test rows.

@@ -17,7 +17,7 @@ from lit_d2l.selection.settings import is_maximised
 #: With fewer rows in a fold, a mean of the folds' scores is biased: one row's RMSE is its absolute error.
 _FEWEST_ROWS = 10
 #: Past this many rows over all folds, the training score comes from evenly spaced ones.
-_MOST_TRAINING_ROWS = 1_000_000
+_MOST_TRAINING_ROWS = 200_000
 _FOLDS_AT_ONCE = 64
 
 
