@@ -23,6 +23,8 @@ from lit_d2l.nn.update_rules import OptimizerName
 #: A small table needs more epochs to take enough steps, and a large one fewer to see enough rows.
 _FEWEST_STEPS, _MOST_ROWS_SEEN = 700, 2_000_000
 _ALL_VARIANTS, _TRIALS_IN_BLEND = len(VARIANTS), 5
+#: Rows seen × inputs, over all trials. It keeps a search of 20,000 rows to a few minutes on two cores.
+_WORK_IN_A_SEARCH, _USUAL_WIDTH = 5e9, 64
 _SMALLEST_SHARE = 0.1  # of the largest
 
 
@@ -53,7 +55,7 @@ class TableModel(BlendedModule):
         betas: tuple[float, float] = (0.9, 0.95),
         schedule: ScheduleName = "triangle",
         depth: int = 2,
-        width: int | list[int] = 64,
+        width: int | list[int] = _USUAL_WIDTH,
         activation: Activation = "silu",
         **settings: Any,
     ) -> None:
@@ -140,7 +142,8 @@ class TableModel(BlendedModule):
         return max(max(int(y.max()) for _, y in loader) + 1, 2)
 
     def default_trials(self, task: Task) -> int:
-        return 32
+        work = min(task.rows * self.epochs, _MOST_ROWS_SEEN) * (task.inputs + _USUAL_WIDTH)
+        return min(max(round(_WORK_IN_A_SEARCH / work), 8), 32)
 
     def search_space(self) -> dict[str, Any]:
         if self.hparams["solver"] == "exact":
