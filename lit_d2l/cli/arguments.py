@@ -73,4 +73,4 @@ def _names(flag: str, value: str) -> Any:
         raise UsageError(
             f"{flag} takes a list such as '[id,notes]'; quote a name that holds punctuation"
         ) from None
-    return [names] if isinstance(names, str) else names
+    return [names] if isinstance(names, str) else names or []

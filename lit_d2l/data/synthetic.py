@@ -34,7 +34,7 @@ class SyntheticDataModule(RowsDataModule):
             val_fraction: Split the pooled rows by this share instead.
         """
         super().__init__(val_fraction=val_fraction, **settings)
-        require(noise >= 0, f"data.noise must be 0 or more, not {noise}")
+        require(0 <= noise < np.inf, f"data.noise must be 0 or more, not {noise}")
         require_count(train_rows, "data.train_rows")
         require_count(val_rows, "data.val_rows", least=0)
         require_count(test_rows, "data.test_rows")

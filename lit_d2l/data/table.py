@@ -96,6 +96,7 @@ class TableDataModule(RowsDataModule):
         require(target is not None, "name the column to predict with --data.target")
         require(0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
         require(features in ("robust", "plain"), f"data.features must be robust or plain, not {features!r}")
+        require_count(max_levels, "data.max_levels")
         require_count(ramps, "data.ramps", least=0)
 
     def settings(self) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Search:
             self.trials is None or 1 <= self.trials <= MAX_TRIALS,
             f"search.trials must be from 1 to {MAX_TRIALS:,}, not {self.trials}",
         )
-        require(self.minutes is None or self.minutes > 0, "search.minutes must be above 0")
+        require(self.minutes is None or 0 < self.minutes < float("inf"), "search.minutes must be above 0")
         require(self.grace_seconds >= 3, "search.grace_seconds must be at least 3")
         require(
             self.storage is None or (re.match(r"[\w+]+://", self.storage) and self.storage.count("@") < 2),
