@@ -15,7 +15,7 @@ data:
     batch_size: 50
     normalize: true
 trainer:
-  max_epochs: 40
+  max_epochs: 150
 early_stopping: null
 study:
   variants:

@@ -45,15 +45,11 @@ def losses_by_fold(outcome: Outcome) -> list[Losses]:
 def _losses(outcome: Outcome, fit: Fit) -> Losses:
     training = fit.curves["train/loss"]
     validation = as_loss(outcome, fit.curves.get(validation_name(outcome) or "", training * np.nan))
-    # A blend is as good as its best variant or better, so that one speaks for it.
-    judged = validation if np.isfinite(validation).any() else training
-    variant = np.where(np.isfinite(judged), judged, np.inf).min(1).argmin()
-    epochs = fit.epochs[variant]
+    # Every variant of a blend has the blend's validation loss, and counts in training by its share.
+    shares = fit.weights["blend"].numpy() if outcome.job.is_stacked else np.ones(1)
+    epochs = fit.epochs.min()
     return Losses(
-        fit.split.fold,
-        training[variant, :epochs],
-        validation[variant, :epochs],
-        int(fit.best_epochs[variant]),
+        fit.split.fold, shares @ training[:, :epochs], validation[0, :epochs], int(fit.best_epochs.min())
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lit_d2l.report.remedies import remedies
 from lit_d2l.report.signs import Signs, signs_of
+from lit_d2l.report.style import number
 from lit_d2l.selection.result import Result
 
 #: A loss above this share of a constant prediction's shows that little was learned.
@@ -28,6 +29,11 @@ class Diagnosis:
     @property
     def title(self) -> str:
         return self.verdict.replace("_", " ")
+
+
+def _losses(signs: Signs) -> str:
+    training, validation = number(signs.training), number(signs.validation)
+    return f"{signs.loss} is {training} on the training rows and {validation} on the held-out ones"
 
 
 def _unstable(signs: Signs) -> str | None:
@@ -62,7 +68,7 @@ def _misses_much(signs: Signs) -> bool:
 
 def _overfits(signs: Signs) -> str | None:
     training, validation = signs.training, signs.validation
-    losses = f"{signs.loss} is {training:.3g} on the training rows and {validation:.3g} on the held-out ones"
+    losses = _losses(signs)
     if not validation > training * (1 + signs.chance_gap) or _misses_much(signs):
         return None
     if signs.validation_curve.rebound > 1.15 and signs.kept > 0.9 and signs.training_curve.rebound < 1.05:
@@ -141,8 +147,7 @@ def verdict_on(signs: Signs) -> tuple[str, str]:
     if doubt := _doubt(signs):
         return "cannot_tell", doubt
     return "healthy", (
-        f"The {signs.loss} is {signs.training:.3g} on the training rows and {signs.validation:.3g} on the "
-        f"held-out ones, {100 * signs.unexplained:.2g}% of a constant prediction's, "
+        f"The {_losses(signs)}, {100 * signs.unexplained:.2g}% of a constant prediction's, "
         "and the curves show no fault."
     )
 

@@ -43,10 +43,10 @@ class _StyledFigure(Figure):
                 if isinstance(axis.get_major_formatter(), ticker.LogFormatter):  # it writes mathtext
                     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
                     low, high = sorted(axis.get_view_interval())
-                    is_narrow = high < 10 * low  # there may be no major tick to read
                     axis.set_minor_formatter("{x:g}")
-                    if not is_narrow:
-                        axis.set_minor_locator(ticker.NullLocator())  # ticks are most of the drawing time
+                    if high > 10 * low:  # otherwise there may be no major tick to read
+                        few = ticker.LogLocator(subs=(2, 5)) if high < 100 * low else ticker.NullLocator()
+                        axis.set_minor_locator(few)
             if legend := axes.get_legend():
                 legend.set_frame_on(False)
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():

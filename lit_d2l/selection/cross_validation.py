@@ -27,7 +27,7 @@ def fit_once(job: Job, journal: Journal) -> Result:
     if len(split.scored) and is_watched(job):
         result.notes.append(
             "The validation score is optimistic: its rows also steered training, as in choosing the epoch. "
-            "`test` and `cv` give an honest one."
+            "The commands test and cv give an honest one."
         )
     return result
 

@@ -246,6 +246,8 @@ def _trainer_blueprint(trainer: Mapping[str, Any] | Blueprint) -> Blueprint:
         flags.get("accelerator") not in ("gpu", "cuda") or torch.cuda.is_available(),
         "trainer.accelerator asks for a CUDA GPU, and torch finds none; leave the flag out",
     )
-    require(flags.get("accumulate_grad_batches", 1) >= 1, "trainer.accumulate_grad_batches must be at least 1")
+    require(
+        flags.get("accumulate_grad_batches", 1) >= 1, "trainer.accumulate_grad_batches must be at least 1"
+    )
     require(flags.get("gradient_clip_val", 0) >= 0, "trainer.gradient_clip_val must be 0 or more")
     return Blueprint(Trainer, flags, {name: value for name, value in given.spelling.items() if name in flags})

@@ -17,7 +17,7 @@ _WIDE = (6.8, 4.0)
 #: A curve that climbs this far above the highest starting loss would flatten all the others.
 _HEADROOM = 10
 _MOST_TICKS = 20
-_MOST_UPRIGHT_CHARACTERS = 55
+_MOST_UPRIGHT_CHARACTERS = 48
 _PARTS = {"bias2": "bias²", "bias2_and_noise": "bias² + noise", "variance": "variance", "noise": "noise"}
 
 

@@ -148,6 +148,6 @@ class Searcher:
             result.notes.insert(
                 0,
                 f"The validation score is optimistic, since it chose this trial out of {len(known)}. "
-                "`test` on other rows gives an honest one.",
+                "A test on other rows gives an honest one.",
             )
         return SearchResult(**vars(result), space=self.proposals.space, records=known)
