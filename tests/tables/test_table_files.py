@@ -174,7 +174,9 @@ def test_too_many_cells_are_refused_before_they_are_read(tmp_path):
 
 def test_a_sheet_with_a_far_off_cell_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "book.xlsx", "w") as book:
-        book.writestr("xl/worksheets/sheet1.xml", '<worksheet><dimension ref="A1:XFD1048576"/></worksheet>')
+        book.writestr(
+            "xl/worksheets/sheet1.xml", '<worksheet><c r="A1"></c><c r="XFD1048576"><v>1</v></c></worksheet>'
+        )
     with pytest.raises(UsageError, match="limit of 50,000,000 cells"):
         read_training_table(tmp_path / "book.xlsx", PRICE)
 

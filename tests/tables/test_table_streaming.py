@@ -117,3 +117,23 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(UsageError):
         write_csv(tmp_path / "out.csv", frames())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_fraction_where_training_had_percentages_is_refused():
+    schema = read_training_table(
+        pd.DataFrame({"share": ["37%", "5%"], "y": [1.5, 2]}), TableOptions("y")
+    ).schema
+    (table,) = read_table_like(pd.DataFrame({"share": [37, 0.5]}), schema)
+    assert table.features[:, 0].tolist() == [37, 0.5]
+    with pytest.raises(UsageError, match="fraction or a percentage"):
+        list(read_table_like(pd.DataFrame({"share": [0.37]}), schema))
+
+
+@pytest.mark.parametrize("written", [[45657, 45659], [20241231, 20250102]])
+def test_numbers_under_a_dates_name_are_dates(written):
+    def features(column):
+        return read_training_table(
+            pd.DataFrame({"SaleDate": column, "y": [1.5, 2]}), TableOptions("y")
+        ).features
+
+    assert_array_equal(features(written), features(["2024-12-31", "2025-01-02"]))

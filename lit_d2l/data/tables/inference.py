@@ -17,6 +17,7 @@ from lit_d2l.data.tables.schema import Column, Kind, TableOptions
 # 0, 1, 2 and "3+" stay below it, and are levels.
 MOSTLY = 0.9
 POOLED_LEVEL = "(other)"
+_DATE_AS_NUMBER = re.compile(r"[2-5]\d{4}(\.\d+)?|(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _ID_WORDS = {"id", "uuid", "guid"}
 _ID_NAMES = {"index", "idx", "key", "row", "rownumber", "rownames", "no", "no.", "nr", "#", "unnamed:0"}
 
@@ -58,6 +59,8 @@ def is_id(cells: Cells) -> bool:
 
 def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Learned:
     """Read a column as the given kind, or as the kind that it looks like."""
+    if kind is None and _holds_dates_as_numbers(cells):
+        kind = "date"
     share, unit = number_share(cells) if kind in (None, "number") else (0.0, "")
     if kind is None and cells.is_text and not cells.sample:  # perhaps only "None" and "-", which are levels
         kind = "category"
@@ -107,6 +110,14 @@ def _why_not_a_category(cells: Cells) -> str:
 def _named_as_id(name: str) -> bool:
     words = name_words(name)
     return bool(_ID_WORDS.intersection(words[:1] + words[-1:])) or name_key(name) in _ID_NAMES
+
+
+def _holds_dates_as_numbers(cells: Cells) -> bool:
+    """A spreadsheet's 45657, or 20241231, is a date only where the name says so."""
+    if "date" not in name_words(cells.name) or "to" in name_words(cells.name):  # as in "sales to date"
+        return False
+    texts = [text for text in cells.distinct[0] if not cells.is_missing(text)]
+    return bool(texts) and all(map(_DATE_AS_NUMBER.fullmatch, texts))
 
 
 def _is_prose(cells: Cells) -> bool:

@@ -90,11 +90,26 @@ def read_numbers(cells: Cells, unit: str) -> np.ndarray:
     """Float64 values, with NaN for what is missing or infinite. Any other text is an error."""
     values = _from_text(cells, unit) if cells.is_text else cells.array.to_numpy(zero_copy_only=False)
     values = values.astype(np.float64, copy=False)
+    if unit == "%" and not cells.training:
+        _refuse_fractions(cells, values)
     missing = np.isinf(values)
     for code in cells.codes:
         if _PLAIN.fullmatch(code):
             missing |= values == float(code)
     return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def _refuse_fractions(cells: Cells, values: np.ndarray) -> None:
+    """A spreadsheet that loses a column's format saves 37% as 0.37."""
+    is_small = (np.abs(values) <= 1) & (values != 0)
+    if (
+        is_small.any()
+        and not (np.abs(values) > 1).any()
+        and not any("%" in text for text in cells.distinct[0])
+    ):
+        raise cells.error(
+            is_small, "may be a fraction or a percentage", "", "write it with %, as in training"
+        )
 
 
 def _from_text(cells: Cells, unit: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -26,6 +26,9 @@ from lit_d2l.errors import UsageError, require, require_extra, suggest
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
+
+
+_FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Za-z]{1,7})(\d{1,12})["'][^<>]*(?<!/)>""")
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def _text(cell: object, decimal: str = ".") -> str:
 
 
 def _check_size(path: Path) -> None:
-    """Refuse from the archive's index, since one far-off cell makes a small file a huge grid."""
+    """Refuse before reading, since one far-off cell makes a small file a huge grid."""
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
@@ -106,9 +109,19 @@ def _check_size(path: Path) -> None:
             sum(member.file_size for member in archive.infolist()) <= MAX_WORKBOOK_BYTES,
             f"{path} unpacks to more than the limit of {MAX_WORKBOOK_BYTES:,} bytes: save the sheet as CSV",
         )
-        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
-            with archive.open(name) as sheet:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]+)(\d{1,9})"', sheet.read(4096))
-            if corner:
-                columns = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1]))
-                check_cells(f"a sheet of {path}", columns * int(corner[2]), MAX_SHEET_CELLS)
+        for name in archive.namelist():
+            if name.lower().endswith(".xml"):
+                with archive.open(name) as part:
+                    _check_grid(part, f"a sheet of {path}")
+
+
+def _check_grid(part: IO[bytes], label: str) -> None:
+    """Go by the cells that hold something, since a sheet's stated range may be wrong either way."""
+    columns, rows, tail = 0, 0, b""
+    while block := part.read(1 << 22):
+        if places := _FILLED_CELL.findall(tail + block):
+            letters = max({column.upper() for column, _ in places}, key=lambda name: (len(name), name))
+            columns = max(columns, sum((letter - 64) * 26**n for n, letter in enumerate(letters[::-1])))
+            rows = max(rows, *(int(row) for _, row in places))
+            check_cells(label, columns * rows, MAX_SHEET_CELLS)
+        tail = block[-256:]
