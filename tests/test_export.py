@@ -28,11 +28,13 @@ def encoded(frame, about):
     return frame[about["columns"]].to_numpy(np.float64)
 
 
-@pytest.mark.parametrize(("target", "other"), [("price", "band"), ("band", "price")])
-def test_onnxruntime_gives_our_predictions_at_any_batch_size(cli, target, other):
+@pytest.mark.parametrize(
+    ("target", "other", "final"), [("price", "band", "average"), ("band", "price", "refit")]
+)
+def test_onnxruntime_gives_our_predictions_at_any_batch_size(cli, target, other, final):
     shop(150, 0).to_csv("train.csv", index=False)
     data = f"--data.path train.csv --data.target {target} --data.drop [{other}]"
-    cli(f"cv --config table {data} --cv.folds 3 --trainer.max_epochs 5 --out run")
+    cli(f"cv --config table {data} --cv.folds 3 --cv.final {final} --trainer.max_epochs 5 --out run")
     Path("train.csv").unlink()
     assert not cli("export --ckpt_path run/model.ckpt --output model.onnx").err
 

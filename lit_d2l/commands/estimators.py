@@ -27,7 +27,7 @@ _TARGET = "lit-d2l target"
 
 
 class _TableEstimator(BaseEstimator):
-    """Trains as `cv --config table` does, and predicts with the average of the folds.
+    """Trains as `cv --config table` does.
 
     A DataFrame may hold text, dates and missing values. An array is taken as numbers.
 
