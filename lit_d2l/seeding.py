@@ -16,7 +16,8 @@ def seed_globally(seed: int, *place: int) -> None:
     derived = derive_seed(seed, Purpose.GLOBAL, *place)
     random.seed(derived)
     np.random.seed(derived)
-    torch.manual_seed(derived)
+    # `torch.manual_seed` takes a millisecond to queue the seed for devices that may not be there.
+    (torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed)(derived)
 
 
 @contextlib.contextmanager

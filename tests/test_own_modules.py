@@ -54,6 +54,12 @@ def test_the_command_line_takes_a_users_classes(cli, metrics, command):
     np.testing.assert_allclose(pd.read_csv("p.csv")["prediction"], expected, atol=1e-5)
 
 
+def test_tensors_cut_by_the_batch_train_as_rows_collated_one_by_one():
+    part = torch.utils.data.Subset(line(), range(119, 20, -1))
+    fast, plain = (cross_validate(Net, rows, 2, trainer={"max_epochs": 2}) for rows in (part, list(part)))
+    assert fast.folds == plain.folds
+
+
 def test_a_score_that_is_not_logged_is_named():
     with pytest.raises(UsageError, match="did you mean 'val_loss'"):
         cross_validate(Net, line(), 2, monitor="val_los", trainer={"max_epochs": 1})

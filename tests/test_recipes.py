@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -92,6 +93,11 @@ def test_a_default_run_prints_no_warnings_and_writes_only_its_folder(tmp_path):
     assert all(line.startswith("training: epoch") for line in finished.stderr.splitlines())
     assert "weight_norm" in finished.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+def test_a_terminal_gets_a_bar(cli, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True, raising=False)
+    assert re.search(r"\rtraining: .*\|.*/400", cli("fit --config polynomial").err)
 
 
 def test_help_and_the_bare_import_load_nothing_heavy():

@@ -2,10 +2,9 @@
 
 import sys
 import time
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from lightning import Trainer
-from lightning.pytorch.callbacks import Checkpoint
 from tqdm import tqdm
 
 from lit_d2l.callbacks.tracker import Tracker
@@ -14,11 +13,8 @@ _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_REDRAWS = 0.2
 
 
-class Progress(Checkpoint):
-    """Shows the epoch and the mean losses of the members that are still training.
-
-    It is a `Checkpoint` only so that Lightning runs it after the tracker.
-    """
+class Progress:
+    """Shows the epoch and the mean losses of the members that are still training."""
 
     _next_line: ClassVar[float] = 0.0  # shared, so that a thousand short stacks do not print a line each
 
@@ -27,14 +23,12 @@ class Progress(Checkpoint):
         self._bar: tqdm | None = None
         self._next_redraw = 0.0
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.is_global_zero and sys.stderr.isatty():
+    def show(self, trainer: Trainer) -> None:
+        if self._bar is None and trainer.is_global_zero and sys.stderr.isatty():
             total = max(trainer.max_epochs or 0, 0) or None
             self._bar = tqdm(
                 desc=self._label, total=total, initial=trainer.current_epoch, unit="epoch", leave=False
             )
-
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         now, epoch = time.monotonic(), trainer.current_epoch + 1
         if self._bar is not None and now >= self._next_redraw:
             self._next_redraw = now + _SECONDS_BETWEEN_REDRAWS
@@ -53,9 +47,6 @@ class Progress(Checkpoint):
         shown = [(name, values) for name, values in self._tracker.latest.items() if name != "weight_norm"]
         return "  ".join(f"{name} {values[live].mean():.4g}" for name, values in shown[:4])
 
-    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-
-    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        self.teardown(trainer, module, "fit")

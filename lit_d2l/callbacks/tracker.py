@@ -1,6 +1,7 @@
 """Follows each member through training: its curves, its best weights, and when it stops."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,7 @@ class Tracker(Checkpoint):
     Lightning's default checkpointing.
 
     Attributes:
+        after_epoch: Called once the record is up to date. Another callback would slow every batch.
         epochs: The epochs that each member has trained.
         best_epoch: The epoch of each member's best score, from 1; 0 if it has none.
         diverged: Whether each member's loss blew up.
@@ -44,6 +46,7 @@ class Tracker(Checkpoint):
 
     def __init__(self, members: int, patience: Patience | None) -> None:
         self.patience = patience
+        self.after_epoch: Callable[[Trainer], None] = lambda trainer: None
         self.live = np.ones(members, dtype=bool)
         self.epochs = np.zeros(members, dtype=np.int64)
         self.best_epoch = np.zeros(members, dtype=np.int64)
@@ -124,6 +127,7 @@ class Tracker(Checkpoint):
             self.live &= self._waited < self.patience.checks
         self._ended = not self.live.any() or (trainer.should_stop and may_stop)
         trainer.should_stop |= self._ended
+        self.after_epoch(trainer)
 
     @property
     def latest(self) -> Scores:

@@ -1,7 +1,7 @@
 """Folds from a user's own LightningDataModule or map-style Dataset."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,13 @@ from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils import data as torch_data
-from torch.utils.data import DataLoader, Sampler, Subset, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from lit_d2l.blueprint import Blueprint
 from lit_d2l.data.splitting import Split, Structure, hold_out
+from lit_d2l.data.subsets import EpochSampler, subset
 from lit_d2l.errors import require
-from lit_d2l.nn.draws import Purpose, derive_seed
-from lit_d2l.plain import describe
+from lit_d2l.plain import class_path
 from lit_d2l.seeding import seeded
 
 #: Stands in a split for the rows of the data module's own validation loader.
@@ -25,7 +25,7 @@ OWN_VALIDATION = np.array([-1])
 _BATCH_SIZE = 32
 _VALIDATION_SHARE = 0.2
 _FINGERPRINTED_ROWS = 64
-_KEPT_LOADER_SETTINGS = ("collate_fn", "num_workers", "pin_memory", "worker_init_fn", "timeout")
+_KEPT_LOADER_SETTINGS = ("num_workers", "pin_memory", "worker_init_fn", "timeout")
 
 
 class CustomData:
@@ -67,7 +67,9 @@ class CustomData:
         source = self._recipe
         if isinstance(source, Blueprint) and source.with_defaults().get("batch_size") == self._batch_size:
             return source.config()
-        config = source.config() if isinstance(source, Blueprint) else describe(source)
+        config = (
+            source.config() if isinstance(source, Blueprint) else {"class_path": class_path(type(source))}
+        )
         return config if self._batch_size is None else {**config, "batch_size": self._batch_size}
 
     @cached_property
@@ -164,11 +166,13 @@ class CustomData:
         batch_size = self._batch_size or template.batch_size or _BATCH_SIZE
         if shuffled_as is not None:
             weights = getattr(template.sampler, "weights", None)
-            sampler = _EpochSampler(
+            sampler = EpochSampler(
                 len(rows), None if weights is None else weights[rows], self.seed, shuffled_as
             )
+        dataset, collate = subset(self.dataset, rows, template.collate_fn)
         return DataLoader(
-            Subset(self.dataset, rows.tolist()),
+            dataset,
+            collate_fn=collate,
             batch_size=batch_size,
             sampler=sampler,
             drop_last=template.drop_last and sampler is not None and len(rows) >= batch_size,
@@ -191,28 +195,6 @@ def _labels_at_hand(dataset: Any) -> np.ndarray | None:
         return None
     classes, codes = np.unique(labels, return_inverse=True)
     return codes if len(classes) <= len(labels) // 10 else None
-
-
-class _EpochSampler(Sampler[int]):
-    """Shuffles, or draws by weight, in a way that depends only on the seed, the split and the epoch."""
-
-    def __init__(self, count: int, weights: Tensor | None, seed: int, number: int) -> None:
-        self._count, self._weights, self._seed, self._number, self._epoch = count, weights, seed, number, 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[int]:
-        generator = torch.Generator().manual_seed(
-            derive_seed(self._seed, Purpose.ORDER, self._number, self._epoch)
-        )
-        if self._weights is None:
-            yield from torch.randperm(self._count, generator=generator).tolist()
-        else:
-            yield from torch.multinomial(self._weights, self._count, True, generator=generator).tolist()
 
 
 class _Fold(LightningDataModule):

@@ -10,7 +10,7 @@ from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
 
 #: Finished rows are kept only up to this size; past it, more folds cost no more memory.
-_KEPT_BYTES = 128 * 2**20
+KEPT_BYTES = 128 * 2**20
 
 
 class FoldView:
@@ -30,7 +30,7 @@ class FoldView:
         self.statistics = {name: value.to(device) for name, value in statistics.items()}
         self._x, self._y = rows.on(device)
         self._first_rows = None
-        if scaling.is_costly and 4 * folds * len(rows) * inputs <= _KEPT_BYTES:
+        if scaling.is_costly and 4 * folds * len(rows) * inputs <= KEPT_BYTES:
             x, y = self._finish(*(raw.expand(folds, *raw.shape) for raw in (self._x, self._y)))
             self._x, self._y = x.flatten(0, 1), y.flatten(0, 1)
             self._first_rows = torch.arange(folds, device=device).unsqueeze(1) * len(rows)

@@ -1,5 +1,6 @@
 """Cuts folds × trials into stacks that fit in memory."""
 
+import gc
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from lit_d2l.data.folds import KEPT_BYTES
 from lit_d2l.data.splitting import Split
 from lit_d2l.nn.layers import Linear
 from lit_d2l.selection.job import Job
@@ -38,6 +40,23 @@ class Footprint:
     def rows_at_once(self, folds: int, trials: int) -> int:
         """How many rows to evaluate in one pass."""
         return max(_EVALUATED_NUMBERS // (folds * (self.inputs + trials * self.activations)), 16)
+
+
+class Sweeper:
+    """A Trainer and its module refer to each other, so only a full collection frees a finished stack.
+
+    That takes a tenth of a second, and Python may put it off for gigabytes.
+    """
+
+    _garbage = 0
+
+    @classmethod
+    def after_stack(cls, job: Job, footprint: Footprint, folds: int, trials: int) -> None:
+        finished_rows = min(4 * folds * len(job.data.rows) * footprint.inputs, KEPT_BYTES)
+        cls._garbage += finished_rows + 4 * _COPIES_OF_WEIGHTS * footprint.weights * folds * trials
+        if cls._garbage > _CPU_BYTES:
+            gc.collect()
+            cls._garbage = 0
 
 
 def cut_into_stacks(

@@ -12,13 +12,12 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from lit_d2l.callbacks.reseed import Reseed
 from lit_d2l.callbacks.tracker import LoggedTracker, Patience, Scores
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require, suggest
 from lit_d2l.models.base import MemberModule
-from lit_d2l.seeding import seeded
+from lit_d2l.seeding import seed_globally, seeded
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.journal import Journal
 from lit_d2l.selection.outcome import Fit, Outcome
@@ -102,9 +101,14 @@ def train_custom(
 class _Tracker(LoggedTracker):
     """Learns which score to watch from the first validation."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, number: int) -> None:
         super().__init__(1, None)
-        self._job = job
+        self._job, self._number = job, number
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        super().on_train_epoch_start(trainer, module)
+        # Checkpoints hold no random state, so this is what makes a resumed run draw the same numbers.
+        seed_globally(self._job.seed, self._number, trainer.current_epoch + 1, trainer.global_rank)
 
     def validation_scores(self, trainer: Trainer, module: Any) -> Scores:
         scores, job = super().validation_scores(trainer, module), self._job
@@ -117,14 +121,12 @@ class _Tracker(LoggedTracker):
 
 
 def _fit(job: Job, split: Split, journal: Journal, stack: str) -> tuple[Fit, bool]:
-    module, tracker, data = job.model.build(), _Tracker(job), job.data.feeding([split], "plain")
+    module, tracker, data = job.model.build(), _Tracker(job, split.number), job.data.feeding([split], "plain")
     require(
         is_overridden("validation_step", module) or not len(split.scored),
         f"{type(module).__name__} needs a validation_step that logs a score",
     )
-    fit_tracked(
-        job, module, data, [split], tracker, journal, stack, callbacks=[Reseed(job.seed, split.number)]
-    )
+    fit_tracked(job, module, data, [split], tracker, journal, stack)
     weights = {name: tensor.cpu().clone() for name, tensor in tracker.delivered_weights(module).items()}
     module.load_state_dict({name: tensor[0] for name, tensor in weights.items()}, strict=False)
     fit = Fit(split, weights, tracker.curves(), tracker.epochs, tracker.delivered_epochs)

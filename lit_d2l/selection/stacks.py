@@ -13,7 +13,7 @@ from lit_d2l.callbacks.tracker import MemberTracker, Patience
 from lit_d2l.callbacks.whole_epochs import WholeEpochs
 from lit_d2l.data.base import Feed
 from lit_d2l.data.splitting import Split
-from lit_d2l.selection.capacity import Footprint, cut_into_stacks
+from lit_d2l.selection.capacity import Footprint, Sweeper, cut_into_stacks
 from lit_d2l.selection.job import Job
 from lit_d2l.selection.journal import Journal
 from lit_d2l.selection.outcome import Fit, Outcome
@@ -70,6 +70,8 @@ def train_stacks(
                 stack = _Stack(job, group, [trials[n] for n in going], footprint, journal, name)
                 # Trials are compared on the first group's folds, and only survivors go on to the others.
                 stack.train([outcomes[n] for n in going], pruner if group is groups[0] else None)
+                del stack
+                Sweeper.after_stack(job, footprint, len(group), len(going))
         for n, outcome in outcomes.items():
             outcome.fits.sort(key=lambda fit: order[fit.split])
             yield n, outcome

@@ -16,7 +16,6 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from lit_d2l.callbacks.epoch_end import AtEpochEnd
 from lit_d2l.callbacks.progress import Progress
 from lit_d2l.callbacks.tracker import Tracker
 from lit_d2l.data.splitting import Split
@@ -118,14 +117,14 @@ def fit_tracked(
 
     def end_epoch(trainer: Trainer) -> None:
         after_epoch(trainer)
+        if job.flags.get("enable_progress_bar", True):
+            progress.show(trainer)
         if trainer.strategy.broadcast(journal.is_due() or (journal.writable and trainer.received_sigterm)):
             record(trainer)
             _write_curves(journal, splits, tracker)
 
     own = copy.deepcopy({name: job.flags[name] for name in ("callbacks", "plugins") if name in job.flags})
-    ours = [*callbacks, tracker, AtEpochEnd(end_epoch)]
-    if job.flags.get("enable_progress_bar", True):
-        ours.append(Progress(_label(splits, len(tracker.live)), tracker))
+    tracker.after_epoch, progress = end_epoch, Progress(_label(splits, len(tracker.live)), tracker)
     if journal.folder is not None and not job.flags.get("default_root_dir"):
         folder = (
             journal.folder / f"fold_{splits[0].fold}"
@@ -140,11 +139,11 @@ def fit_tracked(
     if not len(splits[0].watch):
         overrides["limit_val_batches"] = 0
     resumed = JournalIO.PATH if journal.get(stack) else None
-    with quiet(), _interruptions():
+    with quiet(), _interruptions(), contextlib.closing(progress):
         trainer = make_trainer(
             job,
             max_epochs=job.max_epochs,
-            callbacks=[*as_list(own.get("callbacks")), *ours],
+            callbacks=[*as_list(own.get("callbacks")), *callbacks, tracker],
             plugins=[*as_list(own.get("plugins")), JournalIO(journal, stack, extra or {})],
             enable_checkpointing=True,
             **overrides,
