@@ -16,3 +16,4 @@ data:
     scale_target: true
 cv:
   bags: 4
+  final: refit

@@ -50,6 +50,10 @@ class Blueprint:
         parameters = inspect.signature(self.factory).parameters
         known = {name for name, p in parameters.items() if p.kind not in _VARIADIC} | self.settings.keys()
         is_open = not self.settings and len(known) < len(parameters)
+        require(
+            known or is_open or not changes,
+            f"the {section}'s arguments are not known; pass its class, or call save_hyperparameters() in it",
+        )
         for name in changes:
             require(
                 is_open or name in known,

@@ -31,9 +31,6 @@ class Net(LightningModule):
     def test_step(self, batch, _):
         self.log("test_loss", self.training_step(batch, _))
 
-    def predict_step(self, batch, _):
-        return self(batch[0])
-
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), self.lr)
 

@@ -75,3 +75,9 @@ def test_a_column_that_gives_the_target_away_is_named(classes):
     frame["invoice"] = np.where(frame["y"], "sent", "none") if classes else np.exp(frame["y"]).round(1)
     result = lit_d2l.fit(TableModel, TableDataModule(frame, "y"), trainer={"max_epochs": 1})
     assert result.metrics["likely_leaks"] == ["invoice"]
+
+
+def test_a_constant_target_is_no_fault_of_the_rate():
+    data = TableDataModule(pd.DataFrame({"x": range(60), "y": 1.5}), "y")
+    result = lit_d2l.cross_validate(TableModel, data, 2, trainer={"max_epochs": 6})
+    assert (result.metrics["diagnosis"], result.notes) == ("cannot_tell", [])

@@ -127,6 +127,7 @@ def test_a_model_is_never_scored_on_rows_that_it_trained_on(cli, metrics):
     cli("test --ckpt_path run/model.ckpt --input new.csv --out new")
     assert metrics("mixed")["test/rmse"] == pytest.approx(metrics("new")["test/rmse"])
     assert lit_d2l.validate("run/model.ckpt")["val/rmse"] == metrics("run")["val/rmse"]
+    assert "test --input" in cli("validate --ckpt_path best --out run --data.path new.csv", status=2).err
     with pytest.raises(UsageError, match="test split differs"):
         lit_d2l.test("run/model.ckpt", data={"test_fraction": 0.2})
 

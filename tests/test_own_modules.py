@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning import LightningDataModule, Trainer
+from lightning.pytorch.callbacks import LearningRateMonitor
 from own import Lines, Net, line
 from samples import prices, shop
 from torch.utils.data import DataLoader, TensorDataset
@@ -58,6 +59,11 @@ def test_tensors_cut_by_the_batch_train_as_rows_collated_one_by_one():
     part = torch.utils.data.Subset(line(), range(119, 20, -1))
     fast, plain = (cross_validate(Net, rows, 2, trainer={"max_epochs": 2}) for rows in (part, list(part)))
     assert fast.folds == plain.folds
+
+
+def test_a_callback_that_needs_a_logger_works_without_a_run_folder():
+    trainer = {"max_epochs": 3, "callbacks": [LearningRateMonitor()]}
+    assert cross_validate(Net, line(), 2, batch_size=8, trainer=trainer).mean["val_loss"] < 0.5
 
 
 def test_a_score_that_is_not_logged_is_named():

@@ -123,7 +123,7 @@ def test_early_stopping_delivers_the_best_epoch(cli, metrics):
 
 def test_lightnings_own_callbacks_work(cli, metrics):
     stopping = "{class_path: EarlyStopping, init_args: {monitor: val/loss, stopping_threshold: 5}}"
-    cli(f"fit --config polynomial --trainer.callbacks '[{stopping}, ModelCheckpoint]' --out run")
+    cli(f"fit --config polynomial --trainer.callbacks '[{stopping}, ModelCheckpoint, Timer]' --out run")
     curve = [event.value for event in EventAccumulator("run").Reload().Scalars("val/loss")]
     assert curve[-1] < 5 <= curve[-2]
 
@@ -142,6 +142,8 @@ def test_lightnings_own_callbacks_work(cli, metrics):
         ("cv --config polynomial --cv.folds 500", "more than the 200 rows"),
         ("cv --config table --data.path none.csv --data.target y", "none.csv"),
         ("cv --config table", "--data.target"),
+        ("cv --config polynomial --cv.monitor val/mae", "scored by val/mse"),
+        ("fit --config polynomial --ckpt_path last", "--out"),
         ("fit", "--config"),
         ("test", "--ckpt_path"),
         ("fitt", "did you mean 'fit'"),

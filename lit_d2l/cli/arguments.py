@@ -13,6 +13,7 @@ from lit_d2l.selection.search_settings import without_password
 
 #: Lists of column names, in which YAML would read `no` as false and `2020` as a number.
 _NAME_LISTS = ("drop", "numbers", "categories", "dates")
+_CHECKPOINTS = {"best": "model.ckpt", "last": "last.ckpt"}
 _SWITCHES = ("--trust",)
 
 
@@ -40,6 +41,15 @@ def value_of(wanted: str, args: Sequence[str]) -> str | None:
     return next((value for flag, value in reversed(list(pairs(args))) if flag == wanted), None)
 
 
+def with_checkpoint_path(args: Sequence[str]) -> list[str]:
+    """Lightning's "best" and "last" stand for the checkpoints of the run in --out."""
+    word, out = value_of("--ckpt_path", args), value_of("--out", args)
+    if word not in _CHECKPOINTS:
+        return list(args)
+    require(out, f"--ckpt_path {word} needs the run's folder as --out")
+    return [*args, f"--ckpt_path={out}/{_CHECKPOINTS[word]}"]
+
+
 def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
     """Put a checkpoint's settings first, then configuration files, then classes, so a typed flag wins."""
     configs = [] if stored is None else [f"--config={json.dumps(stored)}"]
@@ -52,6 +62,8 @@ def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
             classes.append(f"{flag}={value}")
         elif flag in ("-h", "--help") or flag.startswith("--print_config"):
             helps.append(flag if value is None else f"{flag}={value}")
+        elif flag == "--data.missing" and value and value != "null" and not value.lstrip().startswith("["):
+            flags.append(f"{flag}=[{value}]")
         elif flag == "--search.storage" and value and any(a.startswith("--print_config") for a in args):
             flags.append(f"{flag}={without_password(value)}")
         elif value is None:

@@ -1,6 +1,7 @@
 """The LightningCLI behind every command. It parses, and hands back a `Job` instead of running one."""
 
 import contextlib
+import json
 import os
 import re
 import secrets
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import pandas as pd
-import yaml
 from jsonargparse import ArgumentError
 from jsonargparse.typing import register_type
 from lightning import LightningDataModule, LightningModule, Trainer
@@ -18,7 +18,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import lit_d2l
 from lit_d2l.blueprint import Blueprint
-from lit_d2l.cli.arguments import prepare, value_of
+from lit_d2l.cli.arguments import prepare, value_of, with_checkpoint_path
 from lit_d2l.commands.run import new_run_folder
 from lit_d2l.commands.trust import require_harmless
 from lit_d2l.errors import UsageError, require, suggest
@@ -67,6 +67,7 @@ class CommandLine(LightningCLI):
             getattr(lit_d2l, name)  # once imported, a class answers to its bare name
         if "" not in sys.path:
             sys.path.append("")  # finds a user's module beside them, as `python -m` would
+        args = with_checkpoint_path(args)
         with _short_errors(self):
             super().__init__(
                 args=prepare(args, self._stored_config(args)),
@@ -122,7 +123,7 @@ class CommandLine(LightningCLI):
 
     def instantiate_classes(self) -> None:
         """Make the nested objects, but leave the module, the data module and the Trainer as blueprints."""
-        spelling = yaml.safe_load(self.parser.dump(self.config, skip_validation=True))
+        spelling = json.loads(self.parser.dump(self.config, format="json", skip_validation=True))
 
         def blueprint(cls: type, **settings: Any) -> Blueprint:
             section = "model" if issubclass(cls, LightningModule) else "data"

@@ -3,6 +3,7 @@
 import collections
 import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,15 @@ def test_scores(stored: StoredModel, input: Any) -> dict[str, Any]:
     return {**{name: float(np.mean(values)) for name, values in logged.items()}, "notes": notes}
 
 
+def _predict_inputs(module: Any, batch: Any, batch_idx: int = 0) -> Any:
+    return module(batch[0] if isinstance(batch, list | tuple) else batch)
+
+
 def predictions(stored: StoredModel, input: Any) -> pd.DataFrame:
     by_fold = []
     for module, feed in _each_fold(stored, input, "predict_dataloader"):
+        if not is_overridden("predict_step", module):  # Lightning's own would hand forward the targets too
+            module.predict_step = partial(_predict_inputs, module)
         with quiet():
             batches: Any = scoring_trainer(stored.job).predict(module, datamodule=feed)
         require(

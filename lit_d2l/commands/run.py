@@ -42,8 +42,8 @@ def is_main_process() -> bool:
     return getattr(rank_zero_only, "rank", 0) == 0
 
 
-def write_config(path: Path, config: Mapping[str, Any]) -> None:
-    write_file(path, _MARK + yaml.safe_dump(dict(config), sort_keys=False))
+def write_config(path: Path, config: Mapping[str, Any], comment: str = "") -> None:
+    write_file(path, _MARK + comment + yaml.safe_dump(dict(config), sort_keys=False))
 
 
 def write_metrics(path: Path, metrics: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from lit_d2l.errors import require, suggest
 from lit_d2l.selection.cross_validation import cross_validation, fit_once
 from lit_d2l.selection.job import OWN_PATIENCE, Job
 from lit_d2l.selection.result import Result
-from lit_d2l.selection.settings import CrossValidation, EarlyStopping, Mode
+from lit_d2l.selection.settings import CrossValidation, EarlyStopping, Mode, is_maximised
 
 
 def fit(
@@ -97,6 +97,13 @@ def cv_settings(folds: Any = CrossValidation.folds, splitter: Any = "auto", **ot
 
 def monitoring(job: Job, cv: CrossValidation) -> Job:
     """The job, scored as `cv` says."""
+    if job.is_stacked and (cv.monitor or cv.mode):
+        name = f"val/{job.task.metric}"
+        require(
+            cv.monitor in (None, name) and is_maximised(name, cv.mode) == is_maximised(name, None),
+            f"cv.monitor and cv.mode are for a module of your own, and this one is scored by {name}; "
+            "a table takes another score from --data.metric",
+        )
     return dataclasses.replace(job, monitor=cv.monitor, mode=cv.mode)
 
 

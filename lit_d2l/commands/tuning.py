@@ -22,6 +22,10 @@ from lit_d2l.selection.search.space import Space, parse_space, written
 from lit_d2l.selection.search_settings import Search, without_password
 from lit_d2l.selection.settings import CrossValidation, EarlyStopping
 
+_OPTIMISTIC = (
+    "# These settings were chosen on this data, so any validation score of theirs on it is optimistic.\n"
+)
+
 
 def tune(
     model: Any,
@@ -92,7 +96,11 @@ def run_tune(
             result = searcher.run(ledger, write_trials)
         write_trials(result.records)
         if run.writes_to is not None:
-            write_config(run.writes_to / BEST, {**result.outcome.job.config(), "cv": describe(searcher.cv)})
+            write_config(
+                run.writes_to / BEST,
+                {**result.outcome.job.config(), "cv": describe(searcher.cv)},
+                _OPTIMISTIC,
+            )
         run.deliver(result)
         return result
 

@@ -16,6 +16,7 @@ from lit_d2l.commands.shards import sharded_values
 from lit_d2l.data.tables import write_csv
 from lit_d2l.errors import require
 from lit_d2l.nn import metrics
+from lit_d2l.plain import describe
 from lit_d2l.selection.scoring import prefixed
 from lit_d2l.selection.unseen import leaked, row_hashes
 
@@ -53,19 +54,22 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
     split = data.holdout()
     require(len(split.scored), "this model was trained without validation rows; use test --input")
     if stored.job.is_stacked:
-        scores = _scores(stored, "val", [data.rows[split.scored]])[0]
+        constant = metrics.constant_prediction(data.rows.targets[split.train], stored.job.task)
+        scores = _scores(stored, "val", [data.rows[split.scored]], constant)[0]
     else:
         scores = own_modules.validation_scores(stored, split)
     return _record({**scores, "notes": header.get("notes", [])}, stored, out)
 
 
 def _require_same_scoring(stored: StoredModel) -> None:
-    if stored.job.is_stacked:
-        trained_with = stored.header["config"]["data"]["init_args"].get("cutoff")
+    if not stored.job.is_stacked:
+        return
+    given = describe(stored.job.data.written_settings())
+    for name, trained_with in stored.header["config"]["data"]["init_args"].items():
         require(
-            stored.job.data.hparams.get("cutoff") == trained_with,
-            f"the out-of-fold scores are for data.cutoff {trained_with}; "
-            "oof.csv has the probabilities for another",
+            name == "root" or given[name] == trained_with,
+            f"the out-of-fold scores are for data.{name} {trained_with}; "
+            "leave the flag out, or score other rows with test --input",
         )
 
 
@@ -85,8 +89,9 @@ def test(
     chunks = [data.labelled_test_rows()] if input is None else data.read_input(input, labelled=True)
     # Rows set aside before training may equal a training row, but they are not training rows.
     is_set_aside = input is None and data.hparams["test_fraction"]
+    constant = torch.tensor(stored.job.task.constant, dtype=torch.float64)
     scores, left_out = _scores(
-        stored, "test", chunks, None if is_set_aside else stored.checkpoint.get("seen_rows")
+        stored, "test", chunks, constant, None if is_set_aside else stored.checkpoint.get("seen_rows")
     )
     notes = [f"{left_out:,} rows are left out of the score, as the model has seen them."] if left_out else []
     return _record({**scores, "notes": notes}, stored, out)
@@ -106,7 +111,7 @@ def _require_same_test_split(stored: StoredModel) -> None:
 
 
 def _scores(
-    stored: StoredModel, part: str, chunks: Any, seen: torch.Tensor | None = None
+    stored: StoredModel, part: str, chunks: Any, constant: torch.Tensor, seen: torch.Tensor | None = None
 ) -> tuple[dict[str, float], int]:
     """The scores of labelled chunks of rows, and how many rows were left out as `seen`."""
     job, values = stored.job, sharded_values(stored.job, stored.model())
@@ -131,8 +136,9 @@ def _scores(
     scores = metrics.all_scores(prediction, target, task)
     if task.classify:
         scores |= metrics.class_scores(prediction, target, task, job.data.classes)
-    constant = torch.tensor(task.constant, dtype=torch.float64).expand(len(target), -1)
-    baseline = prefixed(f"{part}_baseline", metrics.all_scores(constant, target, task))
+    baseline = prefixed(
+        f"{part}_baseline", metrics.all_scores(constant.expand(len(target), -1), target, task)
+    )
     return prefixed(part, scores) | baseline, int((~unseen).sum())
 
 

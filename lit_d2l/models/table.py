@@ -34,7 +34,7 @@ class TableModel(BlendedModule):
     metrics = ("rmse", "log_loss")
     epochs = 48
     patience = None
-    refit_copies = 2
+    refit_copies = 4
     numbers = BlendedModule.numbers | frozenset(VARIANTS[0])
 
     def __init__(

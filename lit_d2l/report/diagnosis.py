@@ -129,7 +129,7 @@ def _doubt(signs: Signs) -> str | None:
     if math.isnan(signs.validation):
         return "There are no validation rows to compare the training rows with."
     if math.isnan(signs.unexplained):
-        return "The curves show no fault, but there is no constant prediction to hold the loss against."
+        return "The target never varies, or there is no constant prediction to hold the loss against."
     if signs.unexplained > _LITTLE_LEARNED:
         return (
             f"The {signs.loss} is {signs.unexplained:.0%} of a constant prediction's, and the errors show no "

@@ -12,7 +12,7 @@ from lit_d2l.selection.predictor import Predictor
 _NEIGHBOURS = 5
 # Comparing all pairs costs rows² × features, and this much takes about 10 ms.
 MOST_ROWS, _MOST_PRODUCTS = 800, 2e8
-_FEWEST_ROWS = 30
+FEWEST_ROWS = 30
 
 
 def training_sample(outcome: Outcome) -> tuple[Tensor, Predictions]:
@@ -30,7 +30,7 @@ def neighbour_correlation(places: Tensor, residuals: Tensor) -> float:
 
     It is 0 for noise, and NaN for too few rows.
     """
-    if len(places) < _FEWEST_ROWS:
+    if len(places) < FEWEST_ROWS:
         return math.nan
     places = (places - places.mean(0)).float()
     lengths = places.square().sum(1)

@@ -9,7 +9,7 @@ from lit_d2l.nn.mlp import hidden_widths
 from lit_d2l.nn.schedules import NEEDS_LENGTH
 from lit_d2l.report.curves import Shape, as_loss, losses_by_fold, shape_of, validation_name
 from lit_d2l.report.predictions import evenly, loss_name, out_of_fold
-from lit_d2l.report.residuals import MOST_ROWS, neighbour_correlation, training_sample
+from lit_d2l.report.residuals import FEWEST_ROWS, MOST_ROWS, neighbour_correlation, training_sample
 from lit_d2l.selection.custom import training_name
 from lit_d2l.selection.result import Result
 
@@ -93,7 +93,8 @@ def _add_built_in(signs: Signs, result: Result) -> None:
     loss, constant = (signs.validation, constant) if signs.rows[1] else (signs.training, sample.constant_loss)
     signs.unexplained = loss / constant if constant else nan
     signs.pattern, signs.pattern_rows = neighbour_correlation(features, sample.residuals), len(features)
-    signs.is_constant = bool((sample.values == sample.values[0]).all(1).double().mean() > 0.95)
+    is_same = (sample.values == sample.values[0]).all(1)
+    signs.is_constant = len(is_same) >= FEWEST_ROWS and constant > 0 and is_same.double().mean().item() > 0.95
 
 
 def _add_custom(signs: Signs, result: Result) -> None:

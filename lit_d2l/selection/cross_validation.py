@@ -27,7 +27,7 @@ def fit_once(job: Job, journal: Journal) -> Result:
     if len(split.scored) and is_watched(job):
         result.notes.append(
             "The validation score is optimistic: its rows also steered training, as in choosing the epoch. "
-            "The commands test and cv give an honest one."
+            "A test on other rows gives an honest one."
         )
     return result
 
@@ -40,8 +40,8 @@ def conclude(command: str, outcome: Outcome, cv: CrossValidation, journal: Journ
     """Score a trial's folds, and make the model to deliver."""
     events, journal.events = journal.events, None  # the curves are those of the scored folds
     delivered, job = outcome, outcome.job
-    if refits(job, cv):
-        delivered = train(*refit_plan(outcome, cv, command), journal)
+    if refits(job, cv, command):
+        delivered = train(*refit_plan(outcome, cv), journal)
     elif job.is_stacked and blends(job):
         delivered = with_shares(outcome, held_out_shares(outcome))
     result = Result(command, outcome, delivered, scores(outcome))

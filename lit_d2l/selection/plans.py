@@ -73,21 +73,21 @@ def alike_for_all_trials(job: Job, cv: CrossValidation) -> CrossValidation:
     return dataclasses.replace(cv, watch_fraction=_BLEND_FRACTION)
 
 
-def refits(job: Job, cv: CrossValidation) -> bool:
+def refits(job: Job, cv: CrossValidation, command: str) -> bool:
     """Time-ordered folds never train on the latest rows, and leave-one-out's are all nearly the same.
 
-    A module that averages several refits loses nothing by them, and gains the rows.
+    An average of several refits is a little better than that of the folds, and costs little beside a search.
     """
     if cv.final != "auto":
         return cv.final == "refit"
-    if job.is_stacked and job.prototype.refit_copies > 1:
+    if command == "tune" and job.is_stacked and job.prototype.refit_copies > 1:
         return True
     splitter = resolve_splitter(cv.splitter, job.data.structure)
     name = splitter if isinstance(splitter, str) else type(splitter).__name__
     return name in ("time", "leave_one_out", "TimeSeriesSplit", "LeaveOneOut")
 
 
-def refit_plan(outcome: Outcome, cv: CrossValidation, command: str) -> tuple[Job, list[Split]]:
+def refit_plan(outcome: Outcome, cv: CrossValidation) -> tuple[Job, list[Split]]:
     """A job that trains on all rows, for as long and with such shares as the folds found best."""
     job = outcome.job
     if job.is_stacked and blends(job):
@@ -99,8 +99,6 @@ def refit_plan(outcome: Outcome, cv: CrossValidation, command: str) -> tuple[Job
     rows, after_last = np.arange(structure.count), outcome.fits[-1].split.fold + 1
     everything = Split(rows, rows[:0], rows[:0], after_last, after_last)
     copies = job.prototype.refit_copies * cv.bags if job.is_stacked else 1
-    if command == "tune" and copies > 1:
-        copies *= 2  # which costs little beside a search
     if is_watched(job):
         return job, guarded(job, everything, cv, copies, structure)
     return job, _copies(everything, copies)

@@ -124,18 +124,19 @@ def scores(outcome: Outcome) -> Scores:
         return Scores(Objective(name, False, folds[0][name], [folds[0][name]]), _means(folds), folds)
 
     result = Scores(objective(outcome), _means(folds), folds)
-    undefined = [name for name, value in result.mean.items() if name.startswith("val/") and math.isnan(value)]
-    if len(folds) > 1 and (undefined or _too_small(parts["val"])):
-        everything = _too_small(parts["val"])
-        for part in ("val", "baseline"):
-            pooled = prefixed(part, metrics.all_scores(*_pooled(job, parts[part]), task))
-            result.mean |= {k: v for k, v in pooled.items() if everything or math.isnan(result.mean[k])}
-        which = (
-            "a score of their own, so the scores come"
-            if everything
-            else f"{', '.join(undefined)}, which comes"
-        )
-        result.notes.append(f"The folds are too small for {which} from their pooled predictions.")
+    everything = _too_small(parts["val"])
+    if len(folds) > 1 and (everything or any(map(math.isnan, result.mean.values()))):
+        pooled = {
+            name: value
+            for part in ("val", "baseline")
+            for name, value in prefixed(part, metrics.all_scores(*_pooled(job, parts[part]), task)).items()
+            if (everything or math.isnan(result.mean[name])) and not math.isnan(value)
+        }
+        result.mean |= pooled
+        if names := ", ".join(name for name in pooled if name.startswith("val/")):
+            result.notes.append(
+                f"Some folds are too small for {names}, so their pooled predictions are scored."
+            )
     if task.classify:
         result.mean["baseline/auc"] = 0.5  # pooling would rank the folds' constants against each other
         result.mean |= prefixed(

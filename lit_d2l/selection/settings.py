@@ -40,7 +40,7 @@ class CrossValidation:
         splitter: "auto" goes by data.time, then data.group, then stratifies classes, else shuffles.
         repeats: How many times the rows are dealt into folds.
         final: Deliver the average of the folds' models, or refit one on all rows. "auto" averages,
-            but refits for time-ordered and leave-one-out folds, and for TableModel.
+            but refits for time-ordered and leave-one-out folds, and after a search of TableModel.
         watch_fraction: The share of a fold's training rows set aside for whatever watches a score;
             by default 0.15, less if only a blend watches, and none if nothing does.
         bags: Models in each fold, each with other initial weights and watch rows.

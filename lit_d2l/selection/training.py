@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
@@ -136,6 +137,8 @@ def fit_tracked(
             overrides["logger"] = TensorBoardLogger(
                 folder, name="", version="callbacks", default_hp_metric=False
             )
+    if own.get("callbacks") and "logger" not in {**job.flags, **overrides}:
+        overrides["logger"] = DummyLogger()
     if not len(splits[0].watch):
         overrides["limit_val_batches"] = 0
     resumed = JournalIO.PATH if journal.get(stack) else None
