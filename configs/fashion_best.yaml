@@ -20,5 +20,5 @@ data:
     shift: 1
     batch_size: 512
 trainer:
-  max_epochs: 100
+  max_epochs: 180
 early_stopping: null # the schedule makes the last epoch the best

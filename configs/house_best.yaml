@@ -15,5 +15,5 @@ data:
     ramps: 8
     scale_target: true
 cv:
-  bags: 4
+  bags: 2
   final: refit
