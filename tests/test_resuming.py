@@ -41,7 +41,7 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(cli, metrics, na
     line, chance, kills = COMMANDS[name], random.Random(0), 0
     cli(f"{line} --out whole")
     for run in range(KILLED_RUNS):
-        wait = 1.2
+        wait = min(1.2, metrics("whole")["seconds"] / 2)
         while True:
             command = Command(f"{line} --out run{run}")
             if (status := command.status(chance.uniform(0.5, 1.5) * wait)) is not None:

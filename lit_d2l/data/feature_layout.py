@@ -30,6 +30,14 @@ class FeatureLayout:
         highest = raw.max(0)  # NaN where a number is missing
         gaps = np.concatenate([np.isnan(highest[:numbers]), highest[numbers:] >= levels])
         share = max(_RAMP_BUDGET, _NUMBERS_AT_FULL_DETAIL * most_ramps) // max(numbers, 1)
-        ordered = np.sort(raw[sample_of(np.arange(len(raw)), x.shape[1]), :numbers].T)
-        ramps = (np.diff(ordered) > 0).sum(1).clip(max=min(most_ramps, share))
+        wanted = min(most_ramps, share)
+        ramps = _steps(raw[: 4 * wanted + 1, :numbers])
+        if len(unsure := np.flatnonzero(ramps < wanted)):  # most numbers show enough values in a few rows
+            ramps[unsure] = _steps(raw[np.ix_(sample_of(np.arange(len(raw)), x.shape[1]), unsure)])
+        ramps = ramps.clip(max=wanted)
         return cls(gaps.tolist(), np.where(ramps > 1, ramps, 0).tolist())  # one would repeat the number
+
+
+def _steps(columns: np.ndarray) -> np.ndarray:
+    """One less than each column's number of distinct values."""
+    return (np.diff(np.sort(columns.T)) > 0).sum(1)

@@ -100,7 +100,10 @@ def _encoding(path: Path, start: bytes, request: Request) -> str:
 def _decimal(body: list[list[str]], separator: str, request: Request) -> str | None:
     if request.decimal and request.training:
         return request.decimal
-    shown_by_cells = decimal_mark(set(islice(chain.from_iterable(body), 5000)))
+    cells = set(islice(chain.from_iterable(body), 5000))
+    if separator == "," and not request.decimal and not any("," in cell for cell in cells):
+        return "."
+    shown_by_cells = decimal_mark(cells)
     as_in_training = request.decimal if separator == request.separator else None
     return shown_by_cells or as_in_training or ("." if separator == "," else None)
 
