@@ -7,15 +7,13 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pyarrow import Table, csv
+from timing import race, timed
 
 SIZES = ["1000x50", "100000x50", "1000000x50", "5000x2000"]
 
@@ -31,22 +29,12 @@ def write_table(path: Path, rows: int, columns: int) -> None:
     csv.write_csv(Table.from_pandas(pd.concat([frame, texts, y.rename("y")], axis=1)), path)
 
 
-def timed(action: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
-
-
 def reading(path: Path) -> dict[str, float]:
-    """The best of three turns each, since memory that a machine has not yet touched is slow."""
     from lit_d2l import TableDataModule
 
-    readers = {"read_csv": lambda: pd.read_csv(path), "ours": lambda: TableDataModule(str(path), "y").task}
-    return (
-        pd.DataFrame([{name: timed(read) for name, read in readers.items()} for _ in range(3)])
-        .min()
-        .to_dict()
-    )
+    return race(
+        read_csv=lambda: pd.read_csv(path), ours=lambda: TableDataModule(str(path), "y").task
+    ).to_dict()
 
 
 def training(path: Path) -> dict[str, float]:

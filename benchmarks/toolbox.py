@@ -6,9 +6,7 @@ The net is 784-256-256-10, for two epochs of Fashion-MNIST. Each figure is the b
 """
 
 import logging
-import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,13 +14,14 @@ import lightning
 import pandas as pd
 import torch
 from sklearn.model_selection import KFold
+from timing import race
 from torch import nn, optim
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms import v2
 
 import lit_d2l
 
-EPOCHS, TURNS = 2, 3
+EPOCHS = 2
 OPTIMIZERS = {
     "sgd": optim.SGD,
     "adagrad": optim.Adagrad,
@@ -103,15 +102,6 @@ def loop_of_trainers() -> None:
         trainer.fit(
             Own(), DataLoader(Subset(ROWS, train), 32, shuffle=True), DataLoader(Subset(ROWS, scored), 32)
         )
-
-
-def race(**contestants: Callable[[], Any]) -> pd.Series:
-    def timed(action: Callable[[], Any]) -> float:
-        started = time.perf_counter()
-        action()
-        return time.perf_counter() - started
-
-    return pd.DataFrame([{name: timed(run) for name, run in contestants.items()} for _ in range(TURNS)]).min()
 
 
 if __name__ == "__main__":

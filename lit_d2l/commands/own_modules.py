@@ -13,18 +13,10 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lit_d2l.commands.model_files import StoredModel
 from lit_d2l.data.base import RowsDataModule
-from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require
 from lit_d2l.selection.custom import in_target_units, scoring_trainer
 from lit_d2l.selection.result import numbered_columns
 from lit_d2l.selection.training import quiet
-
-
-def validation_scores(stored: StoredModel, split: Split) -> dict[str, float]:
-    feed = stored.job.data.feeding([split], "plain")
-    with quiet():
-        by_loader = scoring_trainer(stored.job).validate(stored.modules()[0], datamodule=feed, verbose=False)
-    return {name: value for scores in by_loader for name, value in scores.items()}
 
 
 def _each_fold(stored: StoredModel, input: Any, hook: str) -> Iterator[tuple[Any, Any]]:

@@ -34,10 +34,6 @@ def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any])
     """Refuse to go on with other settings or data. Return whether more epochs or trials are asked for."""
     advice = "repeat its settings, or choose another --out"
     require(saved["command"] == wanted["command"], f"{folder} holds a run of {saved['command']}; {advice}")
-    require(
-        saved["data"] == wanted["data"] or identity(saved["config"]) != identity(wanted["config"]),
-        f"the data has changed since {folder} was run; choose another --out",
-    )
     before, now = dict(flatten(saved["config"])), dict(flatten(wanted["config"]))
     changed = [
         n for n in dict.fromkeys([*now, *before]) if before.get(n) != now.get(n) and n not in _MAY_CHANGE
@@ -46,6 +42,9 @@ def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any])
         old, new = before.get(name), now.get(name)
         if name not in _may_grow(wanted["config"]) or not _is_more(name, old, new):
             raise UsageError(f"{folder} was run with {name} {old!r}, not {new!r}; {advice}")
+    require(
+        saved["data"] == wanted["data"], f"the data has changed since {folder} was run; choose another --out"
+    )
     return bool(changed)
 
 

@@ -63,8 +63,8 @@ def tune(
     """
     job = Job.of(model, data, trainer, early_stopping, seed, batch_size, groups)
     if space is None and isinstance(job.prototype, MemberModule):
-        usual = Job.of(type(job.prototype), job.data).settings()
-        space = {k: v for k, v in own_space(job).items() if usual[k] == job.settings()[k]}
+        given, usual = job.settings(), Job.of(type(job.prototype), job.data).settings()
+        space = {k: v for k, v in own_space(job).items() if usual[k] == given[k]}
     search = Search(dict(space or {}), sampler, trials, minutes, prune, storage, grace_seconds)
     return run_tune(job, search, cv_settings(**cv), out)
 

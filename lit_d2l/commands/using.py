@@ -17,6 +17,7 @@ from lit_d2l.data.tables import write_csv
 from lit_d2l.errors import require
 from lit_d2l.nn import metrics
 from lit_d2l.plain import describe
+from lit_d2l.selection.custom import validated
 from lit_d2l.selection.scoring import prefixed
 from lit_d2l.selection.unseen import leaked, row_hashes
 
@@ -57,7 +58,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
         constant = metrics.constant_prediction(data.rows.targets[split.train], stored.job.task)
         scores = _scores(stored, "val", [data.rows[split.scored]], constant)[0]
     else:
-        scores = own_modules.validation_scores(stored, split)
+        scores = validated(stored.job, stored.modules()[0], split)
     return _record({**scores, "notes": header.get("notes", [])}, stored, out)
 
 

@@ -21,14 +21,13 @@ _CHOICES = {
     "decay": ("optimizer", "penalty"),
     "solver": ("gradient", "exact"),
 }
+_NOT_NEGATIVE = (
+    *("weight_decay", "l1", "input_noise", "init_std"),
+    *("shrink", "input_l1", "column_l1", "ramp_gain", "deep_gain", "init_gain"),
+)
 _RANGES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
     (("lr", "max_norm", "huber"), "above 0", lambda value: 0 < value < math.inf),
-    (("weight_decay", "l1", "input_noise", "init_std"), "0 or more", lambda value: 0 <= value < math.inf),
-    (
-        ("shrink", "input_l1", "column_l1", "ramp_gain", "deep_gain", "init_gain"),
-        "0 or more",
-        lambda value: 0 <= value < math.inf,
-    ),
+    (_NOT_NEGATIVE, "0 or more", lambda value: 0 <= value < math.inf),
     (("dropout", "input_dropout", "label_smoothing"), "from 0 to 1", lambda value: 0 <= value <= 1),
     (("momentum", "betas"), "at least 0 and below 1", lambda value: 0 <= value < 1),
     (("schedule_factor",), "above 0 and at most 1", lambda value: 0 < value <= 1),

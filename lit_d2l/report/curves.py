@@ -20,7 +20,6 @@ _ROUNDING = 1e-9
 class Losses:
     """One fit's losses by epoch. `validation` is NaN where it was not measured."""
 
-    fold: int
     training: np.ndarray
     validation: np.ndarray
     kept_epoch: int
@@ -48,9 +47,7 @@ def _losses(outcome: Outcome, fit: Fit) -> Losses:
     # Every variant of a blend has the blend's validation loss, and counts in training by its share.
     shares = fit.weights["blend"].numpy() if outcome.job.is_stacked else np.ones(1)
     epochs = fit.epochs.min()
-    return Losses(
-        fit.split.fold, shares @ training[:, :epochs], validation[0, :epochs], int(fit.best_epochs.min())
-    )
+    return Losses(shares @ training[:, :epochs], validation[0, :epochs], int(fit.best_epochs.min()))
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,6 @@ class Diagnosis:
     evidence: str
     advice: list[str]
 
-    @property
-    def title(self) -> str:
-        return self.verdict.replace("_", " ")
-
 
 def _losses(signs: Signs) -> str:
     training, validation = number(signs.training), number(signs.validation)

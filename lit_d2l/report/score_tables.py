@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lit_d2l.selection.result import Result
+from lit_d2l.selection.search.space import varied_settings
 
 Table = list[list[Any]]
 _MOST_FOLDS_SHOWN = 25
@@ -48,7 +49,7 @@ def class_table(scores: Mapping[str, Any]) -> Table:
 
 def trial_table(result: Any, count: int) -> Table:
     """A search's best trials, with the settings that were varied."""
-    varied = [name for name, values in result.space.items() if not isinstance(values, list) or values[1:]]
+    varied = varied_settings(result.space)
     rows = [
         [r.trial, r.score, *(r.settings.get(name, "blend") for name in varied)] for r in result.ranked[:count]
     ]

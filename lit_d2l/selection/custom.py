@@ -134,8 +134,9 @@ def _fit(job: Job, split: Split, journal: Journal, stack: str) -> tuple[Fit, boo
         fit.statistics = {name: tensor[0] for name, tensor in data.statistics.items()}
     if len(split.scored) and not tracker.diverged[0]:
         capture = _Capture()
-        fit.logged = _validate(job, module, split, split.scored, [capture])
-        fit.logged |= {training_name(k): v for k, v in _validate(job, module, split, split.train, []).items()}
+        fit.logged = validated(job, module, dataclasses.replace(split, watch=split.scored), [capture])
+        on_training_rows = validated(job, module, dataclasses.replace(split, watch=split.train))
+        fit.logged |= {training_name(name): value for name, value in on_training_rows.items()}
         fit.prediction, fit.target = capture.result()
         if isinstance(data, RowsDataModule) and fit.prediction is not None and not data.classes:
             fit.prediction, fit.target = (
@@ -168,10 +169,9 @@ def scoring_trainer(job: Job, callbacks: Sequence[Callback] = ()) -> Trainer:
     return make_trainer(bare, callbacks=list(callbacks), enable_checkpointing=False)
 
 
-def _validate(
-    job: Job, module: Any, split: Split, rows: np.ndarray, callbacks: list[Callback]
-) -> dict[str, float]:
-    data = job.data.feeding([dataclasses.replace(split, watch=rows)], "plain")
+def validated(job: Job, module: Any, split: Split, callbacks: Sequence[Callback] = ()) -> dict[str, float]:
+    """What the module logs on the split's watch rows."""
+    data = job.data.feeding([split], "plain")
     with quiet():
         by_loader = scoring_trainer(job, callbacks).validate(module, datamodule=data, verbose=False)
     return {name: float(value) for scores in by_loader for name, value in scores.items()}

@@ -158,6 +158,16 @@ class Job:
             trainer=_trainer_blueprint(self.trainer.varied("trainer", **sections["trainer"])),
         )
 
+    def why_invalid(self, changes: Mapping[str, Any], called: str | None = None) -> str | None:
+        """What is wrong with these dotted settings, if anything. A message calls them `called`."""
+        try:
+            _ = self.varied(changes).prototype
+        except UsageError as error:
+            return str(error)
+        except (TypeError, ValueError) as error:
+            return f"{called or dict(changes)} does not work: {error}"
+        return None
+
     def config(self) -> dict[str, Any]:
         """The whole job in plain values, as the command line reads it."""
         if isinstance(self.data, RowsDataModule):

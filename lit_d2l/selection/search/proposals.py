@@ -12,7 +12,7 @@ from optuna import distributions as kinds
 
 from lit_d2l.nn.draws import Purpose, derive_seed, numpy_generator
 from lit_d2l.selection.search.records import Record, ranked
-from lit_d2l.selection.search.space import Range, Space, grid_axes
+from lit_d2l.selection.search.space import Range, Space, grid_axes, varied_settings
 
 #: Bayesian optimisation has nothing to go on before this many trials, and draws at random.
 FIRST_RANDOM_TRIALS = 8
@@ -40,7 +40,7 @@ class Proposals:
     def __init__(self, space: Space, sampler: str, seed: int) -> None:
         self._sampler, self._seed = sampler, seed
         is_finite = not any(isinstance(values, Range) for values in space.values())
-        self.space: Space = {n: list(v) for n, v in grid_axes(space).items()} if sampler == "grid" else space
+        self.space = grid_axes(space) if sampler == "grid" else space
         self._sizes = [len(values) for values in self.space.values() if isinstance(values, list)]
         self.most = math.prod(self._sizes) if sampler == "grid" or is_finite else None
 
@@ -98,7 +98,7 @@ def _study_of(space: Space, known: Sequence[Record]) -> optuna.Study:
 
 
 def importances(space: Space, known: Sequence[Record]) -> dict[str, float]:
-    varied = [name for name, values in space.items() if isinstance(values, Range) or values[1:]]
+    varied = varied_settings(space)
     if len(varied) < 2 or len(known) < FIRST_RANDOM_TRIALS:
         return {}
     with warnings.catch_warnings(action="ignore"):

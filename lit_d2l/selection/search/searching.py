@@ -20,7 +20,7 @@ from lit_d2l.selection.scoring import objective
 from lit_d2l.selection.search.proposals import FIRST_RANDOM_TRIALS, Proposals
 from lit_d2l.selection.search.records import Ledger, Record, ranked
 from lit_d2l.selection.search.search_result import SearchResult
-from lit_d2l.selection.search.space import Space, why_invalid
+from lit_d2l.selection.search.space import Space
 from lit_d2l.selection.search_settings import MAX_TRIALS, Search
 from lit_d2l.selection.settings import CrossValidation
 
@@ -95,7 +95,7 @@ class Searcher:
     def _train(self, records: list[Record], ledger: Ledger) -> None:
         job, began = self._job, time.perf_counter()
         for record in records:
-            if not job.stacks_with(record.settings) and (cause := why_invalid(job, record.settings)):
+            if not job.stacks_with(record.settings) and (cause := job.why_invalid(record.settings)):
                 record.state, record.note = "invalid", cause
         valid = [record for record in records if record.state == "running"]
         pruner = self._pruner if all(record.point is not None for record in valid) else None

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -61,19 +61,11 @@ def parse_space(space: Mapping[str, Any], job: Job) -> Space:
     for name, values in parsed.items():
         for value in _ends(values):
             # A value may need another from the space, as Nesterov's momentum needs a momentum.
-            if (cause := why_invalid(job, {name: value})) and all(
-                why_invalid(job, {**others, name: value}) for others in ends
+            if (cause := job.why_invalid({name: value})) and all(
+                job.why_invalid({**others, name: value}) for others in ends
             ):
                 raise UsageError(f"search.space: {cause}")
     return parsed
-
-
-def why_invalid(job: Job, settings: Mapping[str, Any]) -> str | None:
-    try:
-        _ = job.varied(settings).prototype
-    except (TypeError, ValueError) as error:
-        return str(error) if isinstance(error, UsageError) else f"{dict(settings)} does not work: {error}"
-    return None
 
 
 def _ends(values: Range | list[Any]) -> list[Any]:
@@ -106,7 +98,7 @@ def _dimension(name: str, value: Any, job: Job) -> Range | list[Any]:
 def _counts(job: Job, name: str, low: int) -> bool:
     """Whether whole ends mean whole numbers: they do for a width, but {low: 0, high: 1} is a dropout too."""
     if job.is_stacked and name.startswith("model."):
-        return why_invalid(job, {name: low + 0.5}) is not None
+        return job.why_invalid({name: low + 0.5}) is not None
     with contextlib.suppress(KeyError):
         return not isinstance(job.settings()[name], float)
     return True
@@ -117,7 +109,12 @@ def written(space: Space) -> dict[str, Any]:
     return {name: asdict(values) if isinstance(values, Range) else values for name, values in space.items()}
 
 
-def grid_axes(space: Space) -> dict[str, Sequence[Any]]:
+def varied_settings(space: Space) -> list[str]:
+    """Those with more than one value."""
+    return [name for name, values in space.items() if isinstance(values, Range) or values[1:]]
+
+
+def grid_axes(space: Space) -> Space:
     axes = {name: values.grid() if isinstance(values, Range) else values for name, values in space.items()}
     size = math.prod(map(len, axes.values()))
     require(

@@ -51,12 +51,8 @@ class Axis:
     def check(self, job: Job) -> None:
         """Refuse a bad value now, and not after the good ones have trained."""
         for place, trial in enumerate(self.trials):
-            try:
-                _ = job.varied(trial).prototype
-            except UsageError:
-                raise
-            except (TypeError, ValueError) as error:
-                raise UsageError(f"{self.describe(place)} does not work: {error}") from error
+            if cause := job.why_invalid(trial, self.describe(place)):
+                raise UsageError(cause)
 
 
 def setting_among(job: Job, names: Sequence[str], meaning: str) -> str:
