@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,42 @@ def test_two_processes_train_and_score_as_one_does(cli, metrics, command):
     assert in_two_processes(f"{command} {TABLE} --out two").count("Run folder") == 1
     for name in ("train/rmse", "val/rmse"):
         assert metrics("two")[name] == pytest.approx(metrics("one")[name], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "recipe", ["table --data.path train.csv --data.target price", "dropout --data.images 2000"]
+)
+def test_two_processes_train_the_default_recipes(cli, metrics, request, recipe):
+    if recipe.startswith("dropout"):
+        request.getfixturevalue("fashion_mnist")
+    prices(103).to_csv("train.csv", index=False)
+    cli(f"fit --config {recipe} --trainer.accelerator cpu --out one")
+    in_two_processes(f"fit --config {recipe} --out two")
+    name = metrics("one")["metric"]
+    assert metrics("two")[name] == pytest.approx(metrics("one")[name], rel=0.25)
+
+
+def test_every_command_keeps_its_tensors_on_a_pretended_gpu(cli, metrics):
+    prices(80).to_csv("train.csv", index=False)
+    prices(20, seed=1).to_csv("new.csv", index=False)
+    table = "--config table --data.path train.csv --data.target price --trainer.max_epochs 2 --cv.folds 2"
+    lines = [
+        f"cv {table} --out table",
+        f"tune {table} --search.trials 3 --out search",
+        "test --ckpt_path table/model.ckpt --input new.csv --out table",
+        "predict --ckpt_path table/model.ckpt --input new.csv --output gpu.csv",
+        "fit --config xor --model.dropout 0.2 --model.batch_norm true --trainer.max_epochs 2 --out xor",
+        "validate --ckpt_path xor/model.ckpt",
+        "fit --config polynomial_overfit --out exact",
+        "study curve --config weight_decay --trainer.max_epochs 2 --cv.folds 2",
+        "cv --model own.Net --data own.Lines --model.dropout 0.1 --trainer.max_epochs 2 --out own",
+        "test --ckpt_path own/model.ckpt --trust",
+    ]
+    script = Path(__file__).with_name("pretended_gpu.py")
+    finished = subprocess.run([sys.executable, script, *lines], capture_output=True, text=True, timeout=600)
+    assert finished.returncode == 0, finished.stderr
+    cli("predict --ckpt_path table/model.ckpt --input new.csv --output cpu.csv")
+    np.testing.assert_allclose(pd.read_csv("gpu.csv"), pd.read_csv("cpu.csv"), rtol=1e-4)
 
 
 def test_two_processes_count_each_row_once_and_keep_their_order(cli, metrics):

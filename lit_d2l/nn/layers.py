@@ -56,7 +56,7 @@ class Dropout(nn.Module):
         dropped = (_per_fold_if_equal(members, rates) * INTEGER_RANGE).round()
         kept = INTEGER_RANGE - dropped
         threshold = dropped.clamp(max=INTEGER_RANGE - 1) - INTEGER_RANGE // 2
-        self.register_buffer("threshold", threshold.short(), persistent=False)
+        self.register_buffer("threshold", threshold.int(), persistent=False)  # DDP takes no int16
         self.register_buffer(
             "scale", torch.where(kept > 0, INTEGER_RANGE / kept, 0).float(), persistent=False
         )
@@ -65,7 +65,7 @@ class Dropout(nn.Module):
         if not self.training:
             return x
         integers = spread(draws.integers(x), len(self.scale))
-        mask = torch.ge(integers, self.threshold, out=x.new_empty(integers.shape)).mul_(self.scale)
+        mask = torch.ge(integers, self.threshold.short(), out=x.new_empty(integers.shape)).mul_(self.scale)
         count = max(len(x), len(mask))
         return spread(x, count) * spread(mask, count)
 

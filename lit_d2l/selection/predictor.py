@@ -53,6 +53,11 @@ class Predictor(nn.Module):
         return cls(module, job.data, stack_tensors([fit.statistics for fit in fits]))
 
     @property
+    def device(self) -> torch.device:
+        """Lightning's `module.device` does not follow when the module that holds it is moved."""
+        return self.module.sizes.device
+
+    @property
     def statistics(self) -> Statistics:
         return {name: self.get_buffer(name) for name in self._names}
 
@@ -75,7 +80,7 @@ class Predictor(nn.Module):
         if not len(rows[0]):
             trials = len(self.module.members.trials) // self.module.members.variants
             return [torch.empty(trials, 0, self.module.task.outputs, dtype=torch.float64)] * len(rows)
-        device = self.module.device
+        device = self.device
         raw = self.data.rows.on(device)[0] if x is None else x.to(device)
         index = padded_index(rows, device)
         values = self._in_blocks(lambda part: self.by_model(raw[index[:, part]]), index.shape[1])
@@ -84,7 +89,7 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def values(self, x: Tensor) -> Tensor:
         """`forward` for any number of rows, in bounded memory, with the result on the CPU."""
-        return self._in_blocks(lambda part: self(x[part].to(self.module.device)), len(x))
+        return self._in_blocks(lambda part: self(x[part].to(self.device)), len(x))
 
     def _in_blocks(self, compute: Callable[[slice], Tensor], rows: int) -> Tensor:
         """Fill one `(..., rows, outputs)` tensor. Many small ones would fragment the heap."""
