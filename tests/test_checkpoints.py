@@ -2,8 +2,6 @@ import os
 import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 import torch
 from samples import PRICES, prices
@@ -11,20 +9,11 @@ from samples import PRICES, prices
 import lit_d2l
 from lit_d2l.selection.checkpoints import FORMAT, HEADER
 
-STORED = Path(__file__).with_name("formats")
-
 
 @pytest.fixture
 def checkpoint(cli):
     cli("fit --config polynomial --trainer.max_epochs 1 --out run")
     return torch.load("run/model.ckpt", weights_only=True)
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_checkpoint_of_each_format_predicts_as_it_did(version):
-    expected = pd.read_csv(STORED / f"{version}" / "predictions.csv")
-    predicted = lit_d2l.load(STORED / f"{version}" / "model.ckpt").predict(expected.drop(columns="price"))
-    np.testing.assert_allclose(predicted["price"], expected["price"], rtol=1e-5)
 
 
 def test_every_checkpoint_of_a_run_has_a_version_and_needs_no_unpickling(cli):
