@@ -7,23 +7,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lit_d2l.api.estimators import TableClassifier as TableClassifier
+    from lit_d2l.api.estimators import TableRegressor as TableRegressor
+    from lit_d2l.api.exporting import export as export
+    from lit_d2l.api.fitting import cross_validate as cross_validate
+    from lit_d2l.api.fitting import fit as fit
+    from lit_d2l.api.predicting import predict as predict
+    from lit_d2l.api.scoring import test as test
+    from lit_d2l.api.scoring import validate as validate
+    from lit_d2l.api.studying import bias_variance_study as bias_variance_study
+    from lit_d2l.api.studying import capacity_study as capacity_study
+    from lit_d2l.api.studying import curve_study as curve_study
+    from lit_d2l.api.studying import gradients_study as gradients_study
+    from lit_d2l.api.studying import learning_study as learning_study
+    from lit_d2l.api.studying import lr_study as lr_study
+    from lit_d2l.api.tuning import tune as tune
     from lit_d2l.callbacks.layer_statistics import LayerStatistics as LayerStatistics
-    from lit_d2l.commands.estimators import TableClassifier as TableClassifier
-    from lit_d2l.commands.estimators import TableRegressor as TableRegressor
-    from lit_d2l.commands.exporting import export as export
-    from lit_d2l.commands.model_files import load as load
-    from lit_d2l.commands.studying import bias_variance_study as bias_variance_study
-    from lit_d2l.commands.studying import capacity_study as capacity_study
-    from lit_d2l.commands.studying import curve_study as curve_study
-    from lit_d2l.commands.studying import gradients_study as gradients_study
-    from lit_d2l.commands.studying import learning_study as learning_study
-    from lit_d2l.commands.studying import lr_study as lr_study
-    from lit_d2l.commands.training import cross_validate as cross_validate
-    from lit_d2l.commands.training import fit as fit
-    from lit_d2l.commands.tuning import tune as tune
-    from lit_d2l.commands.using import predict as predict
-    from lit_d2l.commands.using import test as test
-    from lit_d2l.commands.using import validate as validate
     from lit_d2l.data.fashion_mnist import FashionMNISTDataModule as FashionMNISTDataModule
     from lit_d2l.data.hub import download as download
     from lit_d2l.data.kaggle_house import KaggleHouseDataModule as KaggleHouseDataModule
@@ -38,7 +37,8 @@ if TYPE_CHECKING:
     from lit_d2l.models.polynomial import PolynomialRegression as PolynomialRegression
     from lit_d2l.models.table import TableModel as TableModel
     from lit_d2l.models.weight_decay import WeightDecayRegression as WeightDecayRegression
-    from lit_d2l.selection.settings import EarlyStopping as EarlyStopping
+    from lit_d2l.recipe import EarlyStopping as EarlyStopping
+    from lit_d2l.runs.model_files import load as load
 
 #: The classes that a checkpoint may name, and where they live.
 BUILT_IN_CLASSES = {
@@ -56,25 +56,25 @@ BUILT_IN_CLASSES = {
 }
 _HOMES = {
     **BUILT_IN_CLASSES,
-    "fit": "commands.training",
-    "cross_validate": "commands.training",
-    "validate": "commands.using",
-    "test": "commands.using",
-    "predict": "commands.using",
-    "load": "commands.model_files",
-    "tune": "commands.tuning",
-    "export": "commands.exporting",
-    "TableRegressor": "commands.estimators",
-    "TableClassifier": "commands.estimators",
+    "fit": "api.fitting",
+    "cross_validate": "api.fitting",
+    "validate": "api.scoring",
+    "test": "api.scoring",
+    "predict": "api.predicting",
+    "load": "runs.model_files",
+    "tune": "api.tuning",
+    "export": "api.exporting",
+    "TableRegressor": "api.estimators",
+    "TableClassifier": "api.estimators",
     "LayerStatistics": "callbacks.layer_statistics",
-    "capacity_study": "commands.studying",
-    "curve_study": "commands.studying",
-    "learning_study": "commands.studying",
-    "bias_variance_study": "commands.studying",
-    "gradients_study": "commands.studying",
-    "lr_study": "commands.studying",
+    "capacity_study": "api.studying",
+    "curve_study": "api.studying",
+    "learning_study": "api.studying",
+    "bias_variance_study": "api.studying",
+    "gradients_study": "api.studying",
+    "lr_study": "api.studying",
     "download": "data.hub",
-    "EarlyStopping": "selection.settings",
+    "EarlyStopping": "recipe",
     "UsageError": "errors",
     "DivergedError": "errors",
 }

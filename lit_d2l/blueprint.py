@@ -3,14 +3,23 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from lit_d2l.errors import require, suggest
-from lit_d2l.plain import class_path, describe
+from lit_d2l.plain_values import class_path, describe
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_ATOMS = (bool, int, float, str, type(None))
+
+
+def require_lightning(instance: Any) -> None:
+    require(
+        not any(cls.__module__.startswith("pytorch_lightning") for cls in type(instance).__mro__),
+        f"{type(instance).__name__} comes from pytorch_lightning, whose classes do not mix with lightning's; "
+        "write `import lightning.pytorch as pl` in place of `import pytorch_lightning as pl`",
+    )
 
 
 @dataclass(frozen=True)
@@ -19,11 +28,13 @@ class Blueprint:
 
     Attributes:
         spelling: The arguments as a configuration file gave them, for those that are objects here.
+        finish: Gives the object to use, from the one that was made.
     """
 
     factory: Callable[..., Any]
     settings: Mapping[str, Any] = field(default_factory=dict)
     spelling: Mapping[str, Any] = field(default_factory=dict)
+    finish: Callable[[Any], Any] = lambda made: made
 
     @classmethod
     def of(cls, factory: Callable[..., Any]) -> "Blueprint":
@@ -44,7 +55,8 @@ class Blueprint:
 
     def build(self) -> Any:
         # Copies, so that nothing learned by one fold, in a backbone or a callback, reaches the next.
-        return self.factory(**copy.deepcopy(dict(self.settings)))
+        settings = {k: v if type(v) in _ATOMS else copy.deepcopy(v) for k, v in self.settings.items()}
+        return self.finish(self.factory(**settings))
 
     def varied(self, section: str, /, **changes: Any) -> "Blueprint":
         parameters = inspect.signature(self.factory).parameters
@@ -60,7 +72,7 @@ class Blueprint:
                 f"there is no setting {section}.{name}; {suggest(name, sorted(known))}",
             )
         spelling = {name: value for name, value in self.spelling.items() if name not in changes}
-        return Blueprint(self.factory, {**self.settings, **changes}, spelling)
+        return replace(self, settings={**self.settings, **changes}, spelling=spelling)
 
     def with_defaults(self) -> dict[str, Any]:
         parameters = inspect.signature(self.factory).parameters.values()

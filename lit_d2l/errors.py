@@ -13,6 +13,10 @@ class DivergedError(RuntimeError):
     """Training gave a loss that is not a finite number."""
 
 
+class Unstackable(BaseException):
+    """Why a module must train one member at a time. It is no `Exception`, which a step might swallow."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)

@@ -1,6 +1,11 @@
-"""Repeatable randomness for users' code, which draws from the global generators."""
+"""Random numbers that depend only on the seed and a place, such as a fold and an epoch.
+
+So no random state needs saving, and a fold draws the same numbers alone as in a stack.
+"""
 
 import contextlib
+import enum
+import os
 import random
 from collections.abc import Iterator
 
@@ -8,7 +13,31 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from lit_d2l.nn.draws import Purpose, derive_seed
+
+class Purpose(enum.IntEnum):
+    """Keeps the streams of one seed apart. Stored runs depend on these numbers."""
+
+    NOISE = 2
+    ORDER = 3
+    AUGMENTATION = 4
+    DATA = 5
+    SPLIT = 6
+    GLOBAL = 7
+    SEARCH = 8
+    REPORT = 9
+
+
+def default_seed() -> int:
+    """The seed last given to `seed_everything`, or 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", "0"))
+
+
+def numpy_generator(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64([seed, purpose, *place]))
+
+
+def derive_seed(seed: int, purpose: Purpose, *place: int) -> int:
+    return int(np.random.SeedSequence([seed, purpose, *place]).generate_state(1)[0])
 
 
 def seed_globally(seed: int, *place: int) -> None:
@@ -26,3 +55,9 @@ def seeded(seed: int, *place: int) -> Iterator[None]:
     with isolate_rng(include_cuda=torch.cuda.is_initialized()):
         seed_globally(seed, *place)
         yield
+
+
+def host_state() -> tuple[object, ...]:
+    """Changes whenever Python's or NumPy's global generator is drawn from."""
+    _, key, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), *rest

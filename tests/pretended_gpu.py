@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from lit_d2l.cli import parser  # noqa: F401  (Lightning too is imported before the pretence)
 from lit_d2l.cli.main import main
+from lit_d2l.stack import python_state
 
 CUDA = torch.device("cuda:0")
 #: These take tensors from both sides, and answer on the side of the first.
@@ -73,7 +74,9 @@ class PretendedGPU(TorchFunctionMode):
         elif on_gpu and any(t.ndim and not side for t, side in zip(given, sides, strict=True)):
             raise RuntimeError(f"{name} got tensors on the GPU and on the CPU")
         if kwargs.get("device") is not None:
-            on_gpu, kwargs["device"] = names_gpu(kwargs["device"]), torch.device("cpu")
+            # A recorded operation names the real device, which for the GPU is the CPU.
+            is_recorded = isinstance(function, torch._ops.OpOverload)
+            on_gpu, kwargs["device"] = names_gpu(kwargs["device"]) or is_recorded, torch.device("cpu")
         if (generator := kwargs.get("generator")) and getattr(generator, "is_on_gpu", False) != on_gpu:
             raise RuntimeError(f"{name} got a generator of the other device")
         result = function(*args, **kwargs)
@@ -114,7 +117,9 @@ def pretend():
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch._C._cuda_clearCublasWorkspaces = lambda: None
+    torch.accelerator.is_available = lambda: False  # or an optimizer asks the driver about its streams
     torch.Generator = Generator
+    python_state._OURS += (__name__,)  # the pretence is no part of a module's step
 
 
 if __name__ == "__main__":

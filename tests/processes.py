@@ -23,7 +23,7 @@ def _run(line, folder, log, largest_file, unprivileged):
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     if unprivileged and os.getuid() == 0:  # root may write anywhere
-        from lit_d2l.commands import run
+        from lit_d2l.runs import run
 
         claim = run._locked
         run._locked = lambda path: os.setuid(_NOBODY) or claim(path)

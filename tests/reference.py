@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from lit_d2l.data.splitting import Split
-from lit_d2l.selection.predictor import build_stack
+from lit_d2l.learners.building import ready_module
 
 
 def uneven_folds(count, sizes):
@@ -17,14 +17,14 @@ def uneven_folds(count, sizes):
     ]
 
 
-def batches_of(job, split):
+def batches_of(recipe, split):
     """The split's own plain loader."""
-    return job.data.feeding([split], "plain").train_dataloader()
+    return recipe.data.fold(split).train_dataloader()
 
 
-def plain_twin(job, split, activation=nn.ReLU):
+def plain_twin(recipe, split, activation=nn.ReLU):
     """torch's own layers, holding the member's initial weights."""
-    net = build_stack(job, [split.number]).net
+    net = ready_module(recipe, recipe.data.fold(split)).net
     layers = [nn.Flatten()]
     for block in net.hidden:
         layers.append(_linear(block.linear))
@@ -33,11 +33,10 @@ def plain_twin(job, split, activation=nn.ReLU):
     return nn.Sequential(*layers, _linear(net.output)).double()
 
 
-def _linear(stacked):
-    _, outputs, inputs = stacked.weight.shape
-    layer = nn.Linear(inputs, outputs, bias=stacked.bias is not None)
+def _linear(ours):
+    layer = nn.Linear(ours.in_features, ours.out_features, bias=ours.bias is not None)
     with torch.no_grad():
-        layer.weight.copy_(stacked.weight[0])
+        layer.weight.copy_(ours.weight)
         if layer.bias is not None:
             layer.bias.zero_()
     return layer
@@ -70,9 +69,8 @@ def train_twin(
 
 
 def assert_same_weights(fit, twin, tolerance=1e-9):
-    ours = [tensor[0] for name, tensor in fit.weights.items() if name.endswith("weight")]
-    for mine, theirs in zip(ours, weights_of(twin), strict=True):
-        torch.testing.assert_close(mine.double(), theirs.detach(), rtol=tolerance, atol=tolerance)
+    for mine, theirs in zip(fit.model.module.weights, weights_of(twin), strict=True):
+        torch.testing.assert_close(mine.detach().double(), theirs.detach(), rtol=tolerance, atol=tolerance)
     if twin[-1].bias is not None:
-        bias = fit.weights["net.output.bias"][0, :, 0].double()
+        bias = fit.model.module.net.output.bias.detach().double()
         torch.testing.assert_close(bias, twin[-1].bias.detach(), rtol=tolerance, atol=tolerance)

@@ -7,7 +7,7 @@ import torch
 from samples import PRICES, prices
 
 import lit_d2l
-from lit_d2l.selection.checkpoints import FORMAT, HEADER
+from lit_d2l.storage.checkpoints import FORMAT, HEADER
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ class Payload:
         (lambda c: {"state_dict": c["state_dict"]}, "not written by lit-d2l"),
         (lambda c: {**c, HEADER: {**c[HEADER], "format": FORMAT + 1}}, "upgrade"),
         (lambda c: {HEADER: {"format": FORMAT}}, "model.ckpt"),
-        (lambda c: {**c, "state_dict": {}}, "do not fit"),
+        (lambda c: {**c, "folds": [{"state_dict": {}}]}, "do not fit"),
         (lambda c: None, "cut short"),
     ],
 )

@@ -6,13 +6,14 @@ import torch
 from torch import nn
 
 from lit_d2l import DropoutMLP, WeightDecayRegression
-from lit_d2l.nn.augmentation import augment
-from lit_d2l.nn.matmul import WORTHWHILE, fast_matmuls
-from lit_d2l.nn.task import Task
+from lit_d2l.data.augmentation import augment
+from lit_d2l.models.table_net import Dropouts
+from lit_d2l.stack.matmul import WORTHWHILE, fast_matmuls
+from lit_d2l.stack.noise import Noise, Rates
+from lit_d2l.task import Task
 
 
-def built(module, inputs, outputs=1, trials=({},)):
-    module.arrange(0, [0], trials)
+def built(module, inputs, outputs=1):
     module.build(Task(inputs, outputs))
     return module
 
@@ -20,25 +21,31 @@ def built(module, inputs, outputs=1, trials=({},)):
 def test_the_textbook_net_has_its_shape():
     module = DropoutMLP()
     assert module(torch.rand(3, 1, 28, 28)).shape == (3, 10)
-    assert [tuple(w.shape[1:]) for w in module.weights] == [(256, 784), (256, 256), (10, 256)]
+    assert [tuple(w.shape) for w in module.weights] == [(256, 784), (256, 256), (10, 256)]
 
 
 def test_dropout_is_inverted_at_each_members_own_rate():
-    rates = [0.0, 0.2, 0.5, 1.0]
-    module = built(DropoutMLP(), 4, trials=[{"dropout": [rate, 0.0]} for rate in rates])
-    dropout, ones = module.net.hidden[0].dropout, torch.ones(len(rates), 200, 500)
-    for rate, dropped in zip(rates, dropout(ones, module.draws), strict=True):
-        assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.01)
-        assert dropped.max().item() == pytest.approx(0 if rate == 1 else 1 / (1 - rate), rel=1e-4)
-    assert module.net.hidden[1].dropout is None
-    assert torch.equal(dropout.eval()(ones, module.draws), ones)
+    rates, cpu = [0.0, 0.2, 0.5, 1.0], torch.device("cpu")
+    masks = Noise(0, [0, 1], cpu).masks(
+        range(2), 1, (200, 500), torch.float32, Rates(rates, torch.float32, cpu)
+    )
+    for rate, mask in zip(rates, masks[0], strict=True):
+        assert (mask == 0).float().mean().item() == pytest.approx(rate, abs=0.01)
+        assert mask.max().item() == pytest.approx(0 if rate == 1 else 1 / (1 - rate), rel=1e-4)
+    assert ((masks[0, 2] == 0) == (masks[1, 2] == 0)).float().mean().item() == pytest.approx(0.5, abs=0.01)
 
 
-def test_input_noise_has_each_members_own_spread():
-    module = built(WeightDecayRegression(), 4, trials=[{"input_noise": 0.0}, {"input_noise": 0.5}])
-    noisy = module.net.noise(torch.ones(1, 4, 20_000), module.draws)
-    assert noisy.mean((1, 2)).tolist() == pytest.approx([1, 1], abs=0.01)
-    assert noisy.std((1, 2)).tolist() == pytest.approx([0, 0.5], abs=0.01)
+def test_each_variant_has_its_own_dropout():
+    dropout, ones = Dropouts(torch.tensor([0.0, 0.3, 1.0]).view(3, 1, 1)), torch.ones(3, 200, 500)
+    assert (dropout(ones) == 0).float().mean((1, 2)).tolist() == pytest.approx([0, 0.3, 1], abs=0.01)
+    assert dropout(ones).mean((1, 2)).tolist() == pytest.approx([1, 1, 0], abs=0.01)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
+def test_input_noise_has_its_spread_only_in_training():
+    noise, ones = built(WeightDecayRegression(input_noise=0.5), 4).net.noise, torch.ones(20_000, 4)
+    assert (noise(ones).mean().item(), noise(ones).std().item()) == pytest.approx((1, 0.5), abs=0.01)
+    assert torch.equal(noise.eval()(ones), ones)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +81,7 @@ def test_activations_and_the_residual_path(name, function):
         built(DropoutMLP(width=[4, 4], activation=name, residual=True), 3, 2).eval(),
         torch.randn(5, 3),
     )
-    first, second, last = (weight[0] for weight in module.weights)
+    first, second, last = module.weights
     hidden = function(x @ first.T)
     torch.testing.assert_close(module(x), (hidden + function(hidden @ second.T)) @ last.T)
 

@@ -142,7 +142,7 @@ def test_lightnings_own_callbacks_work(cli, metrics):
         ("cv --config polynomial --cv.folds 500", "more than the 200 rows"),
         ("cv --config table --data.path none.csv --data.target y", "none.csv"),
         ("cv --config table", "--data.target"),
-        ("cv --config polynomial --cv.monitor val/mae", "scored by val/mse"),
+        ("cv --config polynomial --cv.mode max", "would pick the worst mse"),
         ("fit --config polynomial --ckpt_path last", "--out"),
         ("fit", "--config"),
         ("test", "--ckpt_path"),

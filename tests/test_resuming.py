@@ -24,7 +24,7 @@ KILLED_RUNS = int(os.environ.get("LIT_D2L_KILLED_RUNS", "1"))
 
 def outcome(folder, metrics):
     checkpoint = torch.load(f"{folder}/model.ckpt", weights_only=True)
-    states = checkpoint.get("fold_state_dicts") or [checkpoint["state_dict"]]
+    states = [fold["state_dict"] for fold in checkpoint["folds"]]
     curves = {}
     for file in Path(folder).rglob("events.out.*"):
         events = EventAccumulator(str(file.parent), {"scalars": 0}).Reload()

@@ -9,8 +9,9 @@ from samples import prices
 
 import lit_d2l
 from lit_d2l.cli.main import main
+from lit_d2l.recipe import EarlyStopping
 from lit_d2l.selection.search_settings import Search
-from lit_d2l.selection.settings import CrossValidation, EarlyStopping
+from lit_d2l.selection.settings import CrossValidation
 
 TABLE = ["--config=table", "--data.path=train.csv", "--data.target=price", "--model.variants=2"]
 RECIPES = {"polynomial": ["--config=polynomial"], "xor": ["--config=xor"], "table": TABLE}

@@ -8,10 +8,10 @@ from samples import prices
 from sklearn.linear_model import Ridge
 
 import lit_d2l
-from lit_d2l.selection import capacity
-from lit_d2l.selection.evaluation import evaluate, train
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
+from lit_d2l.learners import stacked
+from lit_d2l.learners.learning import evaluate, train
+from lit_d2l.recipe import Recipe
+from lit_d2l.storage.journal import Journal
 
 SPLITS = uneven_folds(100, [80, 71, 65, 40])
 EXACT = {"max_epochs": 6, "precision": "64-true", "accelerator": "cpu"}
@@ -22,14 +22,14 @@ def table():
 
 
 def test_a_fold_equals_a_plain_linear_loop_over_its_batches():
-    job = Job.of(lit_d2l.LogRMSERegressor(lr=0.01), table(), EXACT, early_stopping=None)
-    for fit in train(job, SPLITS, Journal()).fits:
-        twin = plain_twin(job, fit.split)
-        train_twin(twin, batches_of(job, fit.split), torch.optim.Adam(twin.parameters(), 0.01), 6)
+    recipe = Recipe.of(lit_d2l.LogRMSERegressor(lr=0.01), table(), EXACT, early_stopping=None)
+    for fit in train(recipe, SPLITS, Journal()).members:
+        twin = plain_twin(recipe, fit.split)
+        train_twin(twin, batches_of(recipe, fit.split), torch.optim.Adam(twin.parameters(), 0.01), 6)
         assert_same_weights(fit, twin)
 
 
-@pytest.mark.parametrize("flags", [{}, {"limit_train_batches": 99}], ids=["whole epochs", "a batch a step"])
+@pytest.mark.parametrize("flags", [{}, {"limit_train_batches": 99}], ids=["stacked", "alone"])
 @pytest.mark.parametrize(
     "model",
     [
@@ -39,20 +39,20 @@ def test_a_fold_equals_a_plain_linear_loop_over_its_batches():
     ids=["mlp", "blend"],
 )
 def test_a_member_equals_itself_alone_beside_one_that_diverges(model, flags):
-    job = Job.of(model, table(), {**EXACT, "gradient_clip_val": 1.0}, early_stopping=2)
+    recipe = Recipe.of(model, table(), {**EXACT, "gradient_clip_val": 1.0}, early_stopping=2)
     trials = [
         {"model.lr": 0.02, "model.dropout": 0.3},
         {"model.lr": 1e200, "model.dropout": 0.0},
         {"model.lr": 0.2, "model.dropout": 0.1},
     ]
-    stack = job.varied({f"trainer.{name}": value for name, value in flags.items()})
+    stack = recipe.varied({f"trainer.{name}": value for name, value in flags.items()})
     outcomes = dict(evaluate(stack, lambda _: SPLITS, trials, Journal()))
     assert outcomes[1].state == "diverged"
     for place in (0, 2):
-        for fit in outcomes[place].fits:
-            (alone,) = train(job.varied(trials[place]), [fit.split], Journal()).fits
-            torch.testing.assert_close(fit.prediction, alone.prediction, rtol=1e-5, atol=1e-5)
-            assert fit.epochs.tolist() == alone.epochs.tolist()
+        for fit in outcomes[place].members:
+            (alone,) = train(recipe.varied(trials[place]), [fit.split], Journal()).members
+            torch.testing.assert_close(fit.held_out.values, alone.held_out.values, rtol=1e-5, atol=1e-5)
+            assert fit.epochs == alone.epochs
 
 
 def test_stacks_cut_to_fit_memory_give_the_same_scores(monkeypatch):
@@ -63,7 +63,7 @@ def test_stacks_cut_to_fit_memory_give_the_same_scores(monkeypatch):
         return result.trials["score"]
 
     together = scores()
-    monkeypatch.setattr(capacity, "_CPU_BYTES", 1)
+    monkeypatch.setattr(stacked, "CPU_BYTES", 1)
     np.testing.assert_allclose(scores(), together, rtol=1e-6)
 
 
@@ -74,7 +74,7 @@ def test_stacks_cut_to_fit_memory_give_the_same_scores(monkeypatch):
 def test_weight_decay_is_ridge_with_a_free_bias(settings):
     data = lit_d2l.SyntheticLinearDataModule(features=5, weight=1.0, batch_size="full")
     model = lit_d2l.WeightDecayRegression(weight_decay=0.5, **settings)
-    layer = lit_d2l.fit(model, data, trainer={"max_epochs": 200}, early_stopping=None).model.module.net.output
+    layer = lit_d2l.fit(model, data, trainer={"max_epochs": 200}, early_stopping=None).model.net.output
     x, y = next(iter(data.train_dataloader()))
     ridge = Ridge(alpha=0.5 * len(x) / 2).fit(x, y[:, 0])  # scikit-learn sums the errors, and has no ½
     np.testing.assert_allclose(layer.weight.detach().flatten(), ridge.coef_, atol=1e-4)

@@ -101,7 +101,7 @@ def test_predict_reads_any_file_with_the_training_types(cli):
 
 def test_a_setting_that_is_given_holds_for_every_variant():
     module = TableModel(dropout=0.0, lr=0.002)
-    assert {(v["dropout"], v["lr"]) for v in module.variants(module.hparams)} == {(0.0, 0.002)}
+    assert {(v["dropout"], v["lr"]) for v in module.variants()} == {(0.0, 0.002)}
 
 
 def test_text_does_not_become_a_formula_in_our_files(cli):

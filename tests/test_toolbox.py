@@ -17,16 +17,16 @@ from torch import nn, optim
 from torch.optim import lr_scheduler
 
 from lit_d2l import DropoutMLP, SyntheticLinearDataModule, WeightDecayRegression, XORDataModule
-from lit_d2l.selection.evaluation import evaluate
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
+from lit_d2l.learners.learning import evaluate
+from lit_d2l.recipe import Recipe
+from lit_d2l.storage.journal import Journal
 
 EPOCHS = 4
 SPLITS = uneven_folds(40, [30, 27, 26, 19])  # the last has fewer batches, and so a stack of its own
 RATES_AND_DECAYS = [(0.02, 0.0), (0.005, 0.3)]
 
 
-def make_job(flags=None, classes=False, **settings):
+def make_recipe(flags=None, classes=False, **settings):
     sizes = {"train_rows": 20, "val_rows": 20, "batch_size": 8}
     if classes:
         model, data = DropoutMLP(**{"dropout": 0, "width": 5, **settings}), XORDataModule(**sizes)
@@ -40,16 +40,16 @@ def make_job(flags=None, classes=False, **settings):
         "accelerator": "cpu",
         "enable_progress_bar": False,
     }
-    return Job.of(model, data, {**trainer, **(flags or {})}, early_stopping=None)
+    return Recipe.of(model, data, {**trainer, **(flags or {})}, early_stopping=None)
 
 
-def members(job, trials):
+def members(recipe, trials):
     """Yield each member's settings, fit, twin and loader."""
     dotted = [{f"model.{name}": value for name, value in trial.items()} for trial in trials]
-    for place, outcome in evaluate(job, lambda _: SPLITS, dotted, Journal()):
-        assert len(outcome.fits) == len(SPLITS)
-        for fit in outcome.fits:
-            yield trials[place], fit, plain_twin(job, fit.split), batches_of(job, fit.split)
+    for place, outcome in evaluate(recipe, lambda _: SPLITS, dotted, Journal()):
+        assert len(outcome.members) == len(SPLITS)
+        for fit in outcome.members:
+            yield trials[place], fit, plain_twin(recipe, fit.split), batches_of(recipe, fit.split)
 
 
 @pytest.mark.parametrize("pairs", [RATES_AND_DECAYS, RATES_AND_DECAYS[1:]], ids=["own rates", "shared rate"])
@@ -69,7 +69,7 @@ def members(job, trials):
 )
 def test_optimizers(settings, theirs, options, pairs):
     trials = [{"lr": lr, "weight_decay": decay} for lr, decay in pairs]
-    for trial, fit, twin, loader in members(make_job(**settings), trials):
+    for trial, fit, twin, loader in members(make_recipe(**settings), trials):
         train_twin(
             twin, loader, theirs(decay_groups(twin, trial["weight_decay"]), trial["lr"], **options), EPOCHS
         )
@@ -78,18 +78,18 @@ def test_optimizers(settings, theirs, options, pairs):
 
 @pytest.mark.parametrize("batch_size", [1, "full"])
 def test_one_row_and_full_batches(batch_size):
-    job = make_job().varied({"data.batch_size": batch_size})
-    for trial, fit, twin, loader in members(job, [{"lr": 0.01}]):
+    recipe = make_recipe().varied({"data.batch_size": batch_size})
+    for trial, fit, twin, loader in members(recipe, [{"lr": 0.01}]):
         assert len(loader) == (len(fit.split.train) if batch_size == 1 else 1)
         train_twin(twin, loader, optim.SGD(twin.parameters(), trial["lr"]), EPOCHS)
         assert_same_weights(fit, twin)
 
 
-@pytest.mark.parametrize("flags", [{}, {"limit_train_batches": 99}], ids=["whole epochs", "a batch a step"])
+@pytest.mark.parametrize("flags", [{}, {"limit_train_batches": 99}], ids=["stacked", "alone"])
 @pytest.mark.parametrize("schedule", ["step", "inverse_sqrt", "cosine", "one_cycle"])
 def test_schedules(schedule, flags):
-    job = make_job(flags, schedule=schedule, schedule_epochs=2, schedule_factor=0.5)
-    for trial, fit, twin, loader in members(job, [{"lr": 0.05}, {"lr": 0.01}]):
+    recipe = make_recipe(flags, schedule=schedule, schedule_epochs=2, schedule_factor=0.5)
+    for trial, fit, twin, loader in members(recipe, [{"lr": 0.05}, {"lr": 0.01}]):
         sgd, steps = optim.SGD(twin.parameters(), trial["lr"]), EPOCHS * len(loader)
         if schedule == "step":
             moves = {"after_epoch": lr_scheduler.StepLR(sgd, 2, 0.5).step}
@@ -106,12 +106,12 @@ def test_schedules(schedule, flags):
 
 
 def test_each_member_has_its_own_plateau():
-    job = make_job({"max_epochs": 15}, schedule="plateau", schedule_epochs=1, schedule_factor=0.5)
+    recipe = make_recipe({"max_epochs": 15}, schedule="plateau", schedule_epochs=1, schedule_factor=0.5)
     drops = set()
-    for trial, fit, twin, loader in members(job, [{"lr": 0.25}, {"lr": 0.001}]):
+    for trial, fit, twin, loader in members(recipe, [{"lr": 0.25}, {"lr": 0.001}]):
         sgd = optim.SGD(twin.parameters(), trial["lr"])
         plateau = lr_scheduler.ReduceLROnPlateau(sgd, factor=0.5, patience=1)
-        watched = job.data.rows[fit.split.watch]
+        watched = recipe.data.rows[fit.split.watch]
 
         def check(plateau=plateau, twin=twin, watched=watched):
             plateau.step(nn.functional.mse_loss(twin(watched.x.double()), watched.y.double()).item())
@@ -122,19 +122,21 @@ def test_each_member_has_its_own_plateau():
     assert len(drops) > 1
 
 
-@pytest.mark.parametrize("flags", [{}, {"limit_train_batches": 99}], ids=["whole epochs", "a batch a step"])
+@pytest.mark.parametrize("flags", [{}, {"limit_train_batches": 99}], ids=["stacked", "alone"])
 @pytest.mark.parametrize("kind", ["norm", "value"])
 def test_clipping(kind, flags):
-    job = make_job({"gradient_clip_val": 0.2, "gradient_clip_algorithm": kind, **flags})
+    recipe = make_recipe({"gradient_clip_val": 0.2, "gradient_clip_algorithm": kind, **flags})
     clip = nn.utils.clip_grad_norm_ if kind == "norm" else nn.utils.clip_grad_value_
-    for trial, fit, twin, loader in members(job, [{"lr": 0.1}, {"lr": 0.02}]):
+    for trial, fit, twin, loader in members(recipe, [{"lr": 0.1}, {"lr": 0.02}]):
         sgd = optim.SGD(twin.parameters(), trial["lr"])
         train_twin(twin, loader, sgd, EPOCHS, before_step=lambda twin=twin: clip(twin.parameters(), 0.2))
         assert_same_weights(fit, twin)
 
 
 def test_gradient_normalisation():
-    for trial, fit, twin, loader in members(make_job(normalize_gradients=True), [{"lr": 0.1}, {"lr": 0.02}]):
+    for trial, fit, twin, loader in members(
+        make_recipe(normalize_gradients=True), [{"lr": 0.1}, {"lr": 0.02}]
+    ):
 
         def normalise(twin=twin):
             norm = nn.utils.get_total_norm([p.grad for p in twin.parameters()])
@@ -147,7 +149,7 @@ def test_gradient_normalisation():
 
 def test_l1_and_the_bound_leave_biases_alone():
     trials = [{"l1": 0.1, "max_norm": None}, {"l1": 0.0, "max_norm": 1.0}]
-    for trial, fit, twin, loader in members(make_job(lr=0.05), trials):
+    for trial, fit, twin, loader in members(make_recipe(lr=0.05), trials):
         weights = weights_of(twin)
 
         def loss(output, y, weights=weights, l1=trial["l1"]):
@@ -163,28 +165,30 @@ def test_l1_and_the_bound_leave_biases_alone():
 
 
 def test_batch_norm_and_label_smoothing():
-    job = make_job(classes=True, batch_norm=True, lr=0.1)
-    for trial, fit, twin, loader in members(job, [{"label_smoothing": 0.0}, {"label_smoothing": 0.2}]):
+    recipe = make_recipe(classes=True, batch_norm=True, lr=0.1)
+    for trial, fit, twin, loader in members(recipe, [{"label_smoothing": 0.0}, {"label_smoothing": 0.2}]):
         loss = nn.CrossEntropyLoss(label_smoothing=trial["label_smoothing"])
         train_twin(twin, loader, optim.SGD(twin.parameters(), 0.1), EPOCHS, loss)
         assert_same_weights(fit, twin)
-        expected = twin.eval()(job.data.rows.x[fit.split.scored].double()).softmax(1)
-        torch.testing.assert_close(fit.prediction, expected.detach())
+        expected = twin.eval()(recipe.data.rows.x[fit.split.scored].double()).softmax(1)
+        torch.testing.assert_close(fit.held_out.values, expected.detach())
 
 
 def test_accumulated_gradients_equal_a_larger_batch():
     splits = uneven_folds(40, [32, 32])
-    jobs = make_job({"accumulate_grad_batches": 2}), make_job().varied({"data.batch_size": 16})
-    small, large = (next(evaluate(job, lambda _: splits, [{}], Journal()))[1] for job in jobs)
-    for one, other in zip(small.fits, large.fits, strict=True):
-        torch.testing.assert_close(one.weights, other.weights)
+    recipes = make_recipe({"accumulate_grad_batches": 2}), make_recipe().varied({"data.batch_size": 16})
+    small, large = (next(evaluate(recipe, lambda _: splits, [{}], Journal()))[1] for recipe in recipes)
+    for one, other in zip(small.members, large.members, strict=True):
+        torch.testing.assert_close(one.model.module.weights, other.model.module.weights)
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", "bf16-true"])
 @pytest.mark.filterwarnings("ignore:.*16-mixed.*")
 def test_half_precision_stays_close(precision):
     settings = {"classes": True, "batch_norm": True, "dropout": 0.1, "optimizer": "adam", "lr": 0.003}
-    jobs = (make_job({"precision": p, "gradient_clip_val": 1.0}, **settings) for p in ("32-true", precision))
-    full, half = (next(evaluate(job, lambda _: SPLITS[:2], [{}], Journal()))[1] for job in jobs)
-    for one, other in zip(full.fits, half.fits, strict=True):
-        assert 0 < (one.prediction - other.prediction).abs().max() < 0.05
+    recipes = (
+        make_recipe({"precision": p, "gradient_clip_val": 1.0}, **settings) for p in ("32-true", precision)
+    )
+    full, half = (next(evaluate(recipe, lambda _: SPLITS[:2], [{}], Journal()))[1] for recipe in recipes)
+    for one, other in zip(full.members, half.members, strict=True):
+        assert 0 < (one.held_out.values - other.held_out.values).abs().max() < 0.05

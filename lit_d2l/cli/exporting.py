@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lit_d2l.api import exporting
+from lit_d2l.cli.applying import opening
 from lit_d2l.cli.parser import CommandLine
 from lit_d2l.cli.printing import say
-from lit_d2l.cli.using import opening
-from lit_d2l.commands import exporting
 
 
 def _add_output(parser: Any) -> None:

@@ -10,13 +10,13 @@ from lit_d2l.errors import DivergedError, UsageError, suggest
 #: Each command's module in this package, which has a function of the command's name, and its summary.
 COMMANDS = {
     "recipes": ("recipes", "list the shipped recipes"),
-    "fit": ("training", "train one model"),
-    "cv": ("training", "score a model by K-fold, and deliver the folds' average"),
+    "fit": ("fitting", "train one model"),
+    "cv": ("fitting", "score a model by K-fold, and deliver the folds' average"),
     "tune": ("tuning", "search for the best settings, by K-fold"),
     "study": ("studying", "plot how the error depends on capacity, data or a setting"),
-    "validate": ("using", "score a trained model on its validation rows"),
-    "test": ("using", "score a trained model on unseen, labelled rows"),
-    "predict": ("using", "write a trained model's predictions to a CSV file"),
+    "validate": ("applying", "score a trained model on its validation rows"),
+    "test": ("applying", "score a trained model on unseen, labelled rows"),
+    "predict": ("applying", "write a trained model's predictions to a CSV file"),
     "export": ("exporting", "write a trained model as ONNX"),
     "download": ("downloading", "fetch data sets into the data folder"),
 }

@@ -1,4 +1,4 @@
-"""The LightningCLI behind every command. It parses, and hands back a `Job` instead of running one."""
+"""The LightningCLI behind every command. It parses, and hands back a `Recipe` instead of running one."""
 
 import contextlib
 import json
@@ -18,19 +18,20 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import lit_d2l
 from lit_d2l.blueprint import Blueprint
+from lit_d2l.cli import printing
 from lit_d2l.cli.arguments import prepare, value_of, with_checkpoint_path
-from lit_d2l.commands.run import new_run_folder
-from lit_d2l.commands.trust import require_harmless
 from lit_d2l.errors import UsageError, require, suggest
-from lit_d2l.plain import flatten
+from lit_d2l.learners.trainers import quiet
+from lit_d2l.plain_values import flatten
+from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
+from lit_d2l.runs.run import new_run_folder
+from lit_d2l.runs.trust import require_harmless
 from lit_d2l.seeding import seeded
-from lit_d2l.selection.checkpoints import HEADER, read_checkpoint
-from lit_d2l.selection.job import OWN_PATIENCE, Job
-from lit_d2l.selection.journal import LAST
 from lit_d2l.selection.search_settings import Search
-from lit_d2l.selection.settings import CrossValidation, EarlyStopping
+from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.study_settings import Study
-from lit_d2l.selection.training import quiet
+from lit_d2l.storage.checkpoints import HEADER, read_checkpoint
+from lit_d2l.storage.journal import LAST
 
 _TRAINING_COMMANDS = ("fit", "cv", "tune", "study")
 
@@ -52,7 +53,7 @@ class CommandLine(LightningCLI):
     """Every command declares every section, so that any configuration file fits any of them.
 
     Attributes:
-        job: What the options describe.
+        recipe: What the options describe.
         options: The other options, with each section as its dataclass.
     """
 
@@ -133,9 +134,10 @@ class CommandLine(LightningCLI):
         with seeded(self.config.seed_everything):
             self.options = options = self.parser.instantiate(self.config, instantiators=instantiators)
         trainer = Blueprint(Trainer, dict(vars(options.trainer)), spelling["trainer"])
-        self.job = Job.of(
+        self.recipe = Recipe.of(
             options.model, options.data, trainer, options.early_stopping, options.seed_everything
         )
+        printing.is_silent = not self.recipe.is_main_process
 
     @property
     def out(self) -> Path:

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lit_d2l.commands.run import Run, is_main_process
+from lit_d2l.models.layers import weights_of
 from lit_d2l.report.score_tables import class_table, fold_table, metric_table
 from lit_d2l.report.style import number
+from lit_d2l.runs.run import Run
 from lit_d2l.selection.result import Result
+
+#: Set for DDP's other ranks.
+is_silent = False
 
 
 def say(text: str = "") -> None:
-    if is_main_process():
+    if not is_silent:
         print(text, flush=True)
 
 
@@ -25,7 +29,7 @@ def print_table(rows: Iterable[Sequence[Any]]) -> None:
 
 def print_data_notes(run: Run) -> None:
     """What was inferred about the data, before the wait for training."""
-    if notes := run.job.data.notes:
+    if notes := run.recipe.data.notes:
         say("\n".join(notes) + "\n")
 
 
@@ -50,9 +54,10 @@ def print_scores(scores: Mapping[str, Any]) -> None:
 
 
 def _print_weights(result: Result) -> None:
-    truth = getattr(result.outcome.job.data, "true_weights", None)
-    if truth is None or not result.outcome.job.is_stacked or len(result.model.module.weights) > 1:
+    truth = getattr(result.outcome.recipe.data, "true_weights", None)
+    weights = [weights_of(member.model.module) for member in result.delivered.members]
+    if truth is None or len(weights[0]) != 1 or weights[0][0].ndim != 2:
         return
-    learned = result.model.module.weights[0].mean(0)[0].tolist()
+    learned = (sum(own for (own,) in weights) / len(weights))[0].tolist()  # type: ignore[index]
     rows = ([f"x^{n}/{n}!", learned[n] if n < len(learned) else None, true] for n, true in enumerate(truth))
     print_table([["weight", "learned", "true"], *rows])

@@ -35,9 +35,9 @@ def study(args: Sequence[str]) -> None:
 
 def _run(kind: str, args: Sequence[str]) -> None:
     # Imported late, so that the list of studies comes at once.
+    from lit_d2l.api.studying import run_study
     from lit_d2l.cli.parser import CommandLine
     from lit_d2l.cli.printing import print_data_notes, print_table, say
-    from lit_d2l.commands.studying import run_study
     from lit_d2l.report.page import table_of
 
     cli = CommandLine("study", args)
@@ -47,7 +47,7 @@ def _run(kind: str, args: Sequence[str]) -> None:
         settings = dataclasses.replace(settings, exact=False)
     if value_of("--cv.folds", args) and settings.holdout is None:
         settings = dataclasses.replace(settings, holdout=False)
-    result = run_study(kind, cli.job, settings, cli.options.cv, cli.out, print_data_notes)
+    result = run_study(kind, cli.recipe, settings, cli.options.cv, cli.out, print_data_notes)
     if len(result.table) <= _MOST_ROWS_SHOWN:
         print_table(table_of(result.table))
     say("\n".join([*result.notes, "", result.conclusion, f"Run folder: {result.out}"]))

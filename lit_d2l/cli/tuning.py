@@ -7,10 +7,10 @@ from typing import Any
 import jsonargparse
 import yaml
 
+from lit_d2l.api.tuning import run_tune
 from lit_d2l.cli.arguments import joined, pairs
 from lit_d2l.cli.parser import CommandLine
 from lit_d2l.cli.printing import print_data_notes, print_result, print_table, say
-from lit_d2l.commands.tuning import own_space, run_tune
 from lit_d2l.errors import UsageError
 from lit_d2l.report.score_tables import trial_table
 from lit_d2l.selection.search.search_result import SearchResult
@@ -26,14 +26,14 @@ def tune(args: Sequence[str]) -> None:
     changes = [(flag.removeprefix(_ENTRY), value) for flag, value in flags if flag.startswith(_ENTRY)]
     cli = CommandLine("tune", joined(pair for pair in flags if not pair[0].startswith(_ENTRY)))
     search = cli.options.search
-    space = dict(entries(own_space(cli.job) if search.space is None else search.space))
+    space = dict(entries(cli.recipe.preferences.search_space() if search.space is None else search.space))
     typed = {flag.removeprefix("--").replace(".init_args.", ".") for flag, _ in flags}
     if "search.space" not in typed:
         space = {name: values for name, values in space.items() if name not in typed}
     for name, text in changes:
         _change(space, name.replace(".init_args.", "."), text)
     search = dataclasses.replace(search, space=space)
-    result = run_tune(cli.job, search, cli.options.cv, cli.out, print_data_notes)
+    result = run_tune(cli.recipe, search, cli.options.cv, cli.out, print_data_notes)
     _print_trials(result)
     print_result(result)
 

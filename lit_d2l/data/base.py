@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,20 +13,22 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from lit_d2l.data.folds import FoldView
-from lit_d2l.data.loaders import Augment, EpochLoader, PlainLoader, Shuffle, StackLoader
+from lit_d2l.data.arrays import batches_of, conformed, read_arrays
+from lit_d2l.data.folds import Augment, FoldView
+from lit_d2l.data.loaders import PlainLoader, Rule, keeps_rows_in_pairs
 from lit_d2l.data.rows import Rows
-from lit_d2l.data.scaling import Scaling, Statistics, stack_tensors
+from lit_d2l.data.scaling import Scaling, Statistics
 from lit_d2l.data.splitting import Split, Structure, hold_out, make_folds
+from lit_d2l.data.target_scaling import unscaled_target
 from lit_d2l.errors import UsageError, require
-from lit_d2l.nn.draws import default_seed
-from lit_d2l.nn.metrics import constant_prediction, predicted_class
-from lit_d2l.nn.task import Task
-from lit_d2l.plain import to_plain
+from lit_d2l.metrics import constant_prediction, predicted_class
+from lit_d2l.plain_values import class_path, describe, to_plain
+from lit_d2l.seeding import default_seed
+from lit_d2l.task import Task
 
 BatchSize = int | Literal["full", "auto"]
-#: What loaders yield: `(x, y)`, a `Batch` for a stack, or a whole `Epoch` of those.
-Feed = Literal["plain", "stack", "epochs"]
+#: Rows that need no gradient go in large batches: up to this many, and up to this many numbers.
+_EVALUATED_ROWS, _EVALUATED_NUMBERS = 1024, 2**20
 
 
 def require_count(value: Any, name: str, least: int = 1) -> None:
@@ -78,12 +80,11 @@ class RowsDataModule(LightningDataModule):
         require(folds is None or 0 <= fold < folds, f"data.fold must be from 0 to data.folds - 1, not {fold}")
         self.seed = default_seed() if seed is None else seed
         require_count(self.seed, "data.seed", least=0)
-        self.feed: Feed = "plain"
-        self._validation_rows_per_batch: int | None = None
+        self._views: dict[torch.device, FoldView] = {}
 
     # What a subclass provides.
 
-    target_name = "y"
+    target_name, reads_tables = "y", False
     id_name: str | None = None
     classes: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -97,8 +98,16 @@ class RowsDataModule(LightningDataModule):
         return None
 
     def read_input(self, source: Any, labelled: bool) -> Iterator[Rows]:
-        """Rows from a user's file, in chunks."""
-        raise UsageError(f"{type(self).__name__} reads no files of yours; leave --input out")
+        """A user's rows, in chunks: a tensor, a Dataset or a loader of raw rows, or a file of arrays."""
+        source, like = read_arrays(source), self.blank_row
+        for batch in [source] if isinstance(source, Tensor | np.ndarray) else batches_of(source):
+            x, *others = batch if isinstance(batch, list | tuple) else [batch]
+            require(others or not labelled, "a score needs targets; give pairs of (x, y)")
+            x, y = conformed(x, like.dtype, like.shape), others[-1] if labelled else None
+            require(x.shape[1:] == like.shape, f"a row must be {tuple(like.shape)}, not {tuple(x.shape[1:])}")
+            yield Rows(
+                x, y if y is None else y.flatten().long() if self.classes else y.reshape(len(x), -1).float()
+            )
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -154,6 +163,10 @@ class RowsDataModule(LightningDataModule):
     def fingerprint(self) -> int:
         return self.rows.fingerprint()
 
+    def details(self) -> int:
+        """What `fingerprint` may overlook, which here is nothing."""
+        return 0
+
     def holdout(self) -> Split:
         """The one split that `fit` uses."""
         structure = self.structure
@@ -168,12 +181,12 @@ class RowsDataModule(LightningDataModule):
         return (self.hparams["val_fraction"] or 0) / (1 - self.hparams["test_fraction"])
 
     @cached_property
-    def splits(self) -> Sequence[Split]:
-        return [self.holdout()]
+    def split(self) -> Split:
+        return self.holdout()
 
     @cached_property
     def statistics(self) -> Statistics:
-        return stack_tensors([self.scaling.measure(self.rows, split.train) for split in self.splits])
+        return {name: t[None] for name, t in self.scaling.measure(self.rows, self.split.train).items()}
 
     @property
     def batch_size(self) -> int:
@@ -198,16 +211,37 @@ class RowsDataModule(LightningDataModule):
     def share_reading(self, other: Self) -> None:
         self._parts = other._parts
 
-    def feeding(
-        self, splits: Sequence[Split], feed: Feed, validation_rows_per_batch: int | None = None
-    ) -> Self:
-        """This data set, for a Trainer that trains a member on each of `splits`."""
+    def config(self) -> dict[str, Any]:
+        return {"class_path": class_path(type(self)), "init_args": describe(self.written_settings())}
+
+    def fold(self, split: Split) -> Self:
+        """This data set, for a Trainer that trains on `split`."""
         _ = self.task  # read now, so that all copies share the rows
         other = copy.copy(self)
-        for cached in ("statistics", "_view"):
-            vars(other).pop(cached, None)
-        other.splits, other.feed, other._validation_rows_per_batch = splits, feed, validation_rows_per_batch
+        for own in ("statistics", "sample"):
+            vars(other).pop(own, None)
+        other.split, other._views = split, {}
         return other
+
+    def side_by_side(self, folds: Sequence[Self], device: torch.device, briefly: bool = False) -> FoldView:
+        """`briefly` is for a view that serves only a batch or two."""
+        return FoldView(self.rows, folds, device, briefly)
+
+    def read_rows(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of these rows as they were read."""
+        for index in torch.from_numpy(rows).split(self.evaluated_rows):
+            yield self.rows.x.index_select(0, index), self.rows.targets.index_select(0, index)
+
+    @property
+    def evaluated_rows(self) -> int:
+        return max(min(_EVALUATED_ROWS, _EVALUATED_NUMBERS // self.task.inputs), 1)
+
+    @property
+    def rule(self) -> Rule:
+        """How this fold's epoch is cut into batches."""
+        in_pairs = keeps_rows_in_pairs(self.trainer)
+        require(self.batch_size > 1 or not in_pairs, "batch norm needs a data.batch_size of at least 2")
+        return Rule.of(len(self.split.train), self.batch_size, in_pairs=in_pairs)
 
     @cached_property
     def blank_row(self) -> Tensor:
@@ -216,11 +250,18 @@ class RowsDataModule(LightningDataModule):
 
     def without_rows(self, statistics: Statistics) -> Self:
         """What a checkpoint would restore: enough to predict with `statistics`, and none of the data."""
+        other = type(self)(**self.written_settings())
+        other.load_state_dict(self.state_with(statistics))
+        return other
+
+    def state_with(self, statistics: Statistics) -> dict[str, Any]:
         source = copy.copy(self)
         source.statistics = statistics
-        other = type(self)(**self.written_settings())
-        other.load_state_dict(source.state_dict())
-        return other
+        return source.state_dict()
+
+    def as_stored(self) -> Self:
+        """What a stored module's `setup` gets for its data module."""
+        return copy.copy(self)
 
     def describe_predictions(self, values: Tensor, ids: np.ndarray | None, name: str) -> pd.DataFrame:
         """`(rows, outputs)` as a table: any ids, the values or labels under `name`, and any probabilities."""
@@ -238,36 +279,30 @@ class RowsDataModule(LightningDataModule):
     def describe_task(self) -> Task:
         return self.task
 
-    def in_target_units(self, values: Tensor) -> Tensor:
-        return self.scaling.in_target_units(values, self._view.statistics)
+    def target_units(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        dtype = torch.float32 if device.type == "mps" else torch.float64
+        own = {name: t[0].to(device, dtype) for name, t in self.statistics.items() if "target_" in name}
+        return partial(unscaled_target, own=own)
 
-    @cached_property
-    def _view(self) -> FoldView:
-        return self._view_of(self.rows)
-
-    def _view_of(self, rows: Rows) -> FoldView:
+    @property
+    def _device(self) -> torch.device:
+        """Apple's GPUs cannot hold raw rows, which are float64. Lightning moves the finished batches there."""
         device = torch.device("cpu") if self.trainer is None else self.trainer.strategy.root_device
-        return FoldView(rows, self.scaling, self.statistics, len(self.splits), self.task.inputs, device)
+        return device if device.type == "cuda" else torch.device("cpu")
 
-    def _loader(
-        self, view: FoldView, rows: list[np.ndarray], size: int, shuffle: Shuffle | None = None
-    ) -> Any:
-        trainer = self.trainer
-        ranks = (0, 1) if trainer is None else (trainer.global_rank, trainer.world_size)
-        batches = StackLoader(view, rows, size, shuffle, *ranks)
-        # Padded shards count each row exactly once, but only the built-in modules read them.
-        reads_padding = ranks[1] > 1 and hasattr(trainer and trainer.lightning_module, "objectives")
-        return PlainLoader(batches) if self.feed == "plain" and not reads_padding else batches
+    @property
+    def _view(self) -> FoldView:
+        if (device := self._device) not in self._views:
+            self._views = {device: self.side_by_side([self], device)}
+        return self._views[device]
 
     def train_dataloader(self) -> Any:
-        shuffle = Shuffle(self.seed, [split.number for split in self.splits], self.augment)
-        loader = self._loader(self._view, [split.train for split in self.splits], self.batch_size, shuffle)
-        return EpochLoader(loader) if self.feed == "epochs" else loader
+        ranks = (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)
+        return PlainLoader(self._view.training(), self.split.train, *ranks)
 
     def val_dataloader(self) -> Any:
-        rows = [split.watch for split in self.splits]
-        size = self._validation_rows_per_batch or self.batch_size
-        return self._loader(self._view, rows, size) if len(rows[0]) else []
+        rows = self.split.watch
+        return PlainLoader(self._view.evaluation([rows]), rows) if len(rows) else []
 
     def labelled_test_rows(self) -> Rows:
         rows = self.test_rows
@@ -285,7 +320,8 @@ class RowsDataModule(LightningDataModule):
 
     def test_dataloader(self) -> Any:
         rows = self.labelled_test_rows()
-        return self._loader(self._view_of(rows), [np.arange(len(rows))], self.batch_size)
+        numbers = np.arange(len(rows))
+        return PlainLoader(FoldView(rows, [self], self._device).evaluation([numbers]), numbers)
 
     def predict_dataloader(self) -> Any:
         """Batches of `(x,)`, from the test rows."""
@@ -298,5 +334,4 @@ class RowsDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.task, self.statistics = Task(**state_dict["task"]), state_dict["statistics"]
         self.blank_row = state_dict["row"]
-        if "_view" in vars(self) and self.feed == "plain":
-            del self._view
+        self._views = {}

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_d2l.data.augmentation import augment
 from lit_d2l.data.base import BatchSize, RowsDataModule, require_count
 from lit_d2l.data.fashion_files import read_fashion_mnist
-from lit_d2l.data.loaders import Augment
+from lit_d2l.data.folds import Augment
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
 from lit_d2l.errors import require
-from lit_d2l.nn.augmentation import augment
 
 _MEASURED_IMAGES = 5000  # four million pixels settle one mean and one spread
 

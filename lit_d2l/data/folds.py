@@ -1,60 +1,70 @@
-"""The rows of a data set as several folds see them."""
+"""The rows of a built-in data set as several folds see them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_d2l.data.loaders import Rule, Take, TensorBatches
 from lit_d2l.data.rows import Rows
-from lit_d2l.data.scaling import Scaling, Statistics
+from lit_d2l.data.scaling import join_folds
+from lit_d2l.seeding import Purpose, numpy_generator
 
 #: Finished rows are kept only up to this size; past it, more folds cost no more memory.
 KEPT_BYTES = 128 * 2**20
+#: Maps raw `(rows, ...)` and `choices`, eight uniform numbers for each row, to changed rows.
+Augment = Callable[..., Tensor]
 
 
 class FoldView:
-    """Gathers finished rows for each fold, on one device."""
+    """Gathers finished rows on one device, for `folds`: a data module for each."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        scaling: Scaling,
-        statistics: Statistics,
-        folds: int,
-        inputs: int,
-        device: torch.device,
-    ) -> None:
-        self.folds, self.inputs, self.device = folds, inputs, device
-        self._scaling = scaling
-        self.statistics = {name: value.to(device) for name, value in statistics.items()}
+    def __init__(self, rows: Rows, folds: Sequence[Any], device: torch.device, briefly: bool = False) -> None:
+        self._folds, self._data, self._device = folds, folds[0], device
+        self._statistics = {k: t.to(device) for k, t in join_folds([f.statistics for f in folds]).items()}
         self._x, self._y = rows.on(device)
-        self._first_rows = None
-        if scaling.is_costly and 4 * folds * len(rows) * inputs <= KEPT_BYTES:
-            x, y = self._finish(*(raw.expand(folds, *raw.shape) for raw in (self._x, self._y)))
+        self._width, self._first_rows = self._data.task.inputs, None
+        if (
+            self._data.scaling.is_costly
+            and not briefly
+            and 4 * len(folds) * len(rows) * self._width <= KEPT_BYTES
+        ):
+            x, y = self._finish(*(raw.expand(len(folds), *raw.shape) for raw in (self._x, self._y)))
             self._x, self._y = x.flatten(0, 1), y.flatten(0, 1)
-            self._first_rows = torch.arange(folds, device=device).unsqueeze(1) * len(rows)
+            self._first_rows = torch.arange(len(folds), device=device).unsqueeze(1) * len(rows)
 
-    def take(self, index: Tensor, change: Callable[[Tensor], Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        """Finished `x` and `y` for `(folds, rows)` row numbers, each as `(folds, rows, ...)`.
+    def training(self, *_: Any) -> TensorBatches:
+        """The order and the augmentation depend only on the seed, the fold's number and the epoch."""
+        seed, splits = self._data.seed, [fold.split for fold in self._folds]
 
-        `change` gets the rows as they are held, so that images are augmented while they are still bytes.
-        """
+        def plan(epoch: int) -> tuple[list[np.ndarray], Take]:
+            orders = [
+                numpy_generator(seed, Purpose.ORDER, s.number, epoch).permutation(s.train) for s in splits
+            ]
+            if self._data.augment is None:
+                return orders, self._take
+            chances = [numpy_generator(seed, Purpose.AUGMENTATION, s.number, epoch) for s in splits]
+            return orders, partial(self._take, chances=chances)
+
+        return TensorBatches(plan, [fold.rule for fold in self._folds], self._width, self._device)
+
+    def evaluation(self, rows: Sequence[np.ndarray], *_: Any) -> TensorBatches:
+        rules = [Rule(len(numbers), self._data.evaluated_rows) for numbers in rows]
+        return TensorBatches(lambda _: (rows, self._take), rules, self._width, self._device, is_fixed=True)
+
+    def _take(self, index: Tensor, chances: Sequence[np.random.Generator] = ()) -> tuple[Tensor, Tensor]:
         flat = (index if self._first_rows is None else index + self._first_rows).reshape(-1)
         x = self._x.index_select(0, flat)
-        x = (x if change is None else change(x)).unflatten(0, index.shape)
-        y = self._y.index_select(0, flat).unflatten(0, index.shape)
+        if chances:  # while images are still bytes
+            choices = np.concatenate([chance.random((index.shape[1], 8), np.float32) for chance in chances])
+            x = self._data.augment(x, choices=choices)
+        x, y = x.unflatten(0, index.shape), self._y.index_select(0, flat).unflatten(0, index.shape)
         return self._finish(x, y) if self._first_rows is None else (x, y)
 
     def _finish(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        finished_y = self._scaling.target(y, self.statistics) if y.is_floating_point() else y
-        return self._scaling.features(x, self.statistics), finished_y
-
-
-def padded_index(rows: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """Each fold's row numbers as one `(folds, rows)` tensor. A short fold repeats its last row."""
-    index = np.empty((len(rows), max(map(len, rows))), dtype=np.int64)
-    for line, numbers in zip(index, rows, strict=True):
-        line[: len(numbers)] = numbers
-        line[len(numbers) :] = numbers[-1]
-    return torch.from_numpy(index).to(device, non_blocking=True)
+        scaling = self._data.scaling
+        finished_y = scaling.target(y, self._statistics) if y.is_floating_point() else y
+        return scaling.features(x, self._statistics), finished_y

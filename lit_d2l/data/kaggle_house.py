@@ -6,7 +6,7 @@ from lit_d2l.data import hub
 from lit_d2l.data.base import BatchSize
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables import Source
-from lit_d2l.nn.metrics import Metric
+from lit_d2l.metrics import Metric
 
 
 class KaggleHouseDataModule(TableDataModule):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_d2l.data.rows import Rows
 
-#: Named tensors. One fold's have any shape; a stack's gain a first axis of folds.
+#: Named tensors. As measured they have any shape, and in use a first axis of folds.
 Statistics = dict[str, Tensor]
 
 
@@ -30,10 +30,6 @@ class Scaling:
         """Raw `(folds, rows, outputs)` numbers to finished ones."""
         return y
 
-    def in_target_units(self, values: Tensor, statistics: Statistics) -> Tensor:
-        """The inverse of `target`, for `(members, outputs, rows)`."""
-        return values
 
-
-def stack_tensors(parts: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.stack([part[name] for part in parts]) for name in parts[0]}
+def join_folds(parts: Sequence[Statistics]) -> Statistics:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import model_selection
 
 from lit_d2l.errors import UsageError, require, suggest
-from lit_d2l.nn.draws import Purpose, derive_seed, numpy_generator
+from lit_d2l.seeding import Purpose, derive_seed, numpy_generator
 
 SplitterName = Literal["auto", "shuffled", "stratified", "grouped", "time", "leave_one_out"]
 #: Each fold lists its rows, so folds × rows bounds the memory of a plan.

@@ -9,7 +9,7 @@ from lit_d2l.data.base import RowsDataModule, require_count
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require
-from lit_d2l.nn.draws import Purpose, numpy_generator
+from lit_d2l.seeding import Purpose, numpy_generator
 
 
 class SyntheticDataModule(RowsDataModule):

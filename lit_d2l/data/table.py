@@ -1,7 +1,7 @@
 """Any table: a file or a DataFrame, and the name of its target column."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,14 +18,15 @@ from lit_d2l.data.splitting import Structure
 from lit_d2l.data.table_scaling import TableScaling, TargetScale
 from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
 from lit_d2l.errors import UsageError, require, suggest
-from lit_d2l.nn.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
-from lit_d2l.nn.task import Task
+from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
+from lit_d2l.task import Task
 
 
 class TableDataModule(RowsDataModule):
     """Infers the task and each column's kind, and yields scaled numbers and one-hot categories."""
 
     after_reading = frozenset({"batch_size", "features", "ramps", "scale_target", "metric", "cutoff"})
+    reads_tables = True
 
     def __init__(
         self,
@@ -150,7 +151,10 @@ class TableDataModule(RowsDataModule):
             super().rows_to_predict() if source is None else Rows.join(list(self.read_input(source, False)))
         )
 
-    def read_input(self, source: Source, labelled: bool) -> Iterator[Rows]:
+    def read_input(self, source: Any, labelled: bool) -> Iterator[Rows]:
+        if isinstance(source, Mapping | list):  # one row, a list of rows, or a list for each column
+            is_row = isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values()))
+            source = pd.DataFrame([source] if is_row else source)
         return map(_as_rows, read_table_like(source, self.schema, labelled))
 
     @property

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
-from lit_d2l.data.target_scaling import mean_and_scale, measure_target, scaled_target, unscaled_target
+from lit_d2l.data.target_scaling import mean_and_scale, measure_target, scaled_target
 
 TargetScale = Literal["own", "standard", "log"]
 _MEASURED_CELLS, _FEWEST_MEASURED_ROWS = 2**21, 4096
@@ -80,6 +80,3 @@ class TableScaling(Scaling):
 
     def target(self, y: Tensor, statistics: Statistics) -> Tensor:
         return (scaled_target(y, statistics) if "target_scale" in statistics else y).float()
-
-    def in_target_units(self, values: Tensor, statistics: Statistics) -> Tensor:
-        return unscaled_target(values, statistics) if "target_scale" in statistics else values

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from lit_d2l.data.scaling import Statistics
-from lit_d2l.nn.members import spread
 
 #: An end of the range that this share of the targets sit on is a limit, such as full marks.
 _PILED_UP = 0.01
@@ -41,9 +40,10 @@ def scaled_target(y: Tensor, statistics: Statistics) -> Tensor:
     return (y - statistics["target_mean"]) * statistics["target_scale"]
 
 
-def unscaled_target(values: Tensor, statistics: Statistics) -> Tensor:
-    """The inverse of `scaled_target` for `(members, outputs, rows)`, within the target's limits."""
-    own = {name: spread(t, values.shape[0]) for name, t in statistics.items() if name.startswith("target_")}
+def unscaled_target(values: Tensor, own: Statistics) -> Tensor:
+    """The inverse of `scaled_target`, within the target's limits."""
+    if "target_scale" not in own:
+        return values
     values = values * torch.where(own["target_scale"] > 0, 1 / own["target_scale"], 0)
     values = (
         (values + own["target_log_mean"]).exp() if "target_log_mean" in own else values + own["target_mean"]

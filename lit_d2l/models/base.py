@@ -1,59 +1,318 @@
-"""How the built-in modules train and are scored, in any Trainer."""
+"""What the built-in modules share: their settings, sizes taken from the data, and the steps."""
 
-import dataclasses
-import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
-from torch import Tensor
+from lightning import Callback, LightningModule
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchmetrics import MeanSquaredError
 
 from lit_d2l.errors import require
-from lit_d2l.models.stacked import StackedModule
-from lit_d2l.nn.batch import Batch
-from lit_d2l.nn.draws import Draws
-from lit_d2l.nn.least_squares import LeastSquares
-from lit_d2l.nn.members import spread
-from lit_d2l.nn.metrics import BY_ROW, ROOTED
-from lit_d2l.nn.optimizer import MemberOptimizer
-from lit_d2l.nn.schedules import NEEDS_LENGTH, Schedule
-from lit_d2l.nn.tally import Tally
-from lit_d2l.nn.task import DescribesTask, Task
+from lit_d2l.metrics import BY_ROW, ROOTED
+from lit_d2l.models import least_squares
+from lit_d2l.models.checks import check_settings
+from lit_d2l.models.format_1 import upgrade_in_place
+from lit_d2l.models.layers import Activation, Init, hidden_widths, linear_layers, weights_of
+from lit_d2l.models.optimizers import NEEDS_LENGTH, OptimizerName, ScheduleName, optimizer_of, scheduled
+from lit_d2l.plain_values import to_plain
+from lit_d2l.preferences import Preferences, restates_forward
+from lit_d2l.task import DescribesTask, Task
+
+_SHAPE_TRAINING = ("forward", "loss", "penalty", "decay_penalty", "training_step", "configure_optimizers")
 
 
-class MemberModule(StackedModule):
-    """Trains each member of the stack as if it were alone, with automatic optimization.
+class SmallModel(LightningModule, Preferences):
+    """Ordinary Lightning for one model, which learns its sizes from the first data that it meets.
 
-    It logs `train/loss`, `weight_norm`, `val/loss` and `val/METRIC` once an epoch, as means over members.
+    It logs `train/loss`, `val/loss`, `val/METRIC` and `weight_norm` once an epoch.
     """
 
-    #: The score that counts for numbers, and for classes, unless the data module names one.
     metrics: ClassVar[tuple[str, str]] = ("mse", "accuracy")
-    #: How long lit-d2l's commands train, and wait for a better score, unless told otherwise.
-    epochs: ClassVar[int] = 100
+    epochs, trials = 100, 32
     patience: ClassVar[int | None] = 20
-    #: How many models, each from other initial weights, a refit on all rows averages.
-    refit_copies: ClassVar[int] = 1
     #: The range in which `tune` looks for a weight decay, if the module has none.
     usual_decays: ClassVar[tuple[float, float]] = (1e-5, 1.0)
+    #: The number of classes to assume where the data does not say; 0 for regression.
+    default_classes: ClassVar[int] = 0
 
-    #: Above 1 while lit-d2l's commands hand Lightning a whole epoch as one batch.
-    batches_per_step = 1
-    #: `self.log` costs more than a small epoch, so the commands turn it off when nobody listens.
-    logs_scores = True
-    #: Each member's latest scores, by their logged names.
-    scores: dict[str, np.ndarray]
+    net: nn.Module
+    task: Task
 
-    def default_epochs(self, task: Task, batches_per_epoch: int) -> int:
-        return self.epochs
+    def __init__(
+        self,
+        lr: float = 0.01,
+        optimizer: OptimizerName = "sgd",
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        betas: tuple[float, float] = (0.9, 0.999),
+        schedule: ScheduleName = "constant",
+        schedule_epochs: int = 10,
+        schedule_factor: float = 0.1,
+        weight_decay: float = 0.0,
+        decay: Literal["optimizer", "penalty"] = "optimizer",
+        l1: float = 0.0,
+        max_norm: float | None = None,
+        normalize_gradients: bool = False,
+        label_smoothing: float = 0.0,
+        huber: float | None = None,
+        depth: int = 0,
+        width: int | list[int] = 256,
+        activation: Activation = "relu",
+        dropout: float | Sequence[float] = 0.0,
+        input_dropout: float = 0.0,
+        input_noise: float = 0.0,
+        batch_norm: bool = False,
+        residual: bool = False,
+        bias: bool = True,
+        init: Init = "torch",
+        init_std: float = 0.01,
+        solver: Literal["gradient", "exact"] = "gradient",
+    ) -> None:
+        """Every setting of the net and its training.
 
-    def default_trials(self, task: Task) -> int:
-        return 32
+        Args:
+            lr: The learning rate; under a schedule, its peak.
+            optimizer: The update rule.
+            momentum: For sgd and rmsprop.
+            nesterov: Nesterov's momentum, for sgd.
+            betas: The decay of the two averages of adam and adamw.
+            schedule: How the learning rate changes.
+            schedule_epochs: Epochs between the drops of "step"; the patience of "plateau".
+            schedule_factor: What "step" and "plateau" multiply the rate by.
+            weight_decay: λ in loss + λ/2·‖w‖². Biases are never decayed.
+            decay: Whether the optimizer applies weight_decay, or the loss holds it as a penalty.
+            l1: The weight of a ‖w‖₁ penalty.
+            max_norm: A hard bound on ‖w‖, over all layers.
+            normalize_gradients: Scale each gradient to norm 1.
+            label_smoothing: The share of a label that is spread over all classes.
+            huber: Train on a pseudo-Huber loss: squared for errors below this size, and linear above it.
+            depth: Hidden layers; 0 is a linear model.
+            width: Units in each hidden layer. A list gives each layer's, and overrides depth.
+            activation: The hidden layers' nonlinearity.
+            dropout: The rate after each hidden layer. A list's last rate serves any further layers.
+            input_dropout: The dropout rate of the features.
+            input_noise: The standard deviation of noise added to the features while training.
+            batch_norm: Normalise each hidden layer before its activation.
+            residual: Add each hidden layer's input to its output, where their widths agree.
+            bias: Whether layers have a bias.
+            init: How weights start; "torch" is as in nn.Linear. Biases start at 0.
+            init_std: The standard deviation of init "normal".
+            solver: "exact" fits a linear model by least squares, in one pass; with decay, that is ridge.
+        """
+        super().__init__()
+        self.save_hyperparameters()
+        self.hparams.update(to_plain(dict(self.hparams)))
+        self.check()
+        self._in_target_units: Callable[[Tensor], Tensor] = torch.clone
+        self.register_load_state_dict_pre_hook(SmallModel._build_for_state)
+
+    def check(self) -> None:
+        check_settings(self.hparams)
+
+    # The net, and its sizes.
+
+    def make_net(self, inputs: int, outputs: int) -> nn.Module:
+        """Maps `(rows, ...)`, of `inputs` numbers each, to `(rows, outputs)`: values, or logits."""
+        raise NotImplementedError
+
+    def build(self, task: Task) -> None:
+        is_exact = self.hparams["solver"] == "exact"
+        require(not (is_exact and task.classify), "model.solver exact fits numbers, not classes")
+        self.task = task
+        with torch.inference_mode(False):
+            if not hasattr(self, "net"):  # a subclass may have made its own
+                # Exact solutions of ill-conditioned problems cancel to nothing in float32.
+                dtype: Any = torch.float64 if is_exact and self.device.type != "mps" else self.dtype
+                self.net = (
+                    self.make_net(task.inputs, task.outputs).to(self.device, dtype).train(self.training)
+                )
+            self.register_buffer("sizes", torch.tensor(task.sizes, device=self.device))
+            if self.metric in ROOTED:
+                self.rmse = MeanSquaredError(squared=False).to(self.device)
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        device = self.trainer.strategy.root_device
+        if isinstance(data, DescribesTask):
+            self.build(data.describe_task())
+            self._in_target_units = data.target_units(device)
+        elif stage == "fit" and not hasattr(self, "task"):
+            self.trainer.fit_loop.setup_data()
+            if (loader := self.trainer.train_dataloader) is not None:
+                self.build(self._task_of(loader))
+        if device.type == "mps" and hasattr(self, "net"):
+            self.net.float()
+
+    def _task_of(self, loader: Any) -> Task:
+        x, y = next(iter(loader))
+        inputs, rows = x[0].numel(), len(getattr(loader, "sampler", None) or ())
+        classes = 0 if y.is_floating_point() else self.classes_in(loader)
+        return Task(inputs, classes or y[0].numel(), classify=classes > 0, numbers=inputs, rows=rows)
+
+    def classes_in(self, loader: Any) -> int:
+        """How many classes a loader of whole-number targets holds; 0 for regression."""
+        return self.default_classes
+
+    def _build_for_state(
+        self, state: dict[str, Any], prefix: str, _: Any, __: Any, missing: list[str], *___: Any
+    ) -> None:
+        upgrade_in_place(state, prefix)
+        if prefix + "sizes" not in state:
+            missing += [] if hasattr(self, "task") else [prefix + "sizes"]
+        elif not hasattr(self, "task"):
+            self.build(Task.of_sizes(state[prefix + "sizes"].tolist()))
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """What decay, penalties and bounds apply to."""
+        return weights_of(self)
+
+    @property
+    def biases(self) -> list[Tensor]:
+        """All other parameters."""
+        weights = set(self.weights)
+        return [parameter for parameter in self.parameters() if parameter not in weights]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not hasattr(self, "task"):
+            inputs, classes = x.shape[1:].numel(), self.default_classes
+            self.build(Task(inputs, classes or 1, classify=classes > 0, numbers=inputs))
+        outputs = self.net(self.as_input(x))
+        return outputs.to(x.dtype) if x.dtype == torch.float32 else outputs
+
+    def as_input(self, x: Tensor) -> Tensor:
+        return (x if x.ndim > 1 else x[:, None]).to(next(self.net.parameters(), x).dtype)
+
+    # Training.
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The cross-entropy, or the mean squared error. Only training softens them."""
+        if self.task.classify:
+            smoothing = self.hparams["label_smoothing"] if self.training else 0.0
+            return F.cross_entropy(outputs, y.flatten().long(), label_smoothing=smoothing)
+        y, knee = (
+            y.reshape(outputs.shape).to(outputs.dtype if outputs.itemsize >= 4 else torch.float32),
+            self.hparams["huber"],
+        )
+        if not (knee and self.training):
+            return F.mse_loss(outputs, y)
+        return pseudo_huber((outputs - y).square(), knee**-2).mean()
+
+    def penalty(self) -> Any:
+        """What is added to the loss: l1·‖w‖₁, and λ/2·‖w‖² if the optimizer does not see to that."""
+        settings, total = self.hparams, 0
+        if settings["l1"]:
+            total += settings["l1"] * sum(w.abs().sum() for w in self.weights)
+        if settings["decay"] == "penalty":
+            total = total + self.decay_penalty()
+        return total
+
+    def decay_penalty(self) -> Any:
+        return self.hparams["weight_decay"] / 2 * sum(w.square().sum() for w in self.weights)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        x, y = batch
+        loss = self.loss(self(x), y)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True)
+        return loss + self.penalty()
+
+    def decay_groups(self, decay: float) -> list[dict[str, Any]]:
+        return [{"params": self.weights, "weight_decay": decay}, {"params": self.biases, "weight_decay": 0.0}]
+
+    def configure_optimizers(self) -> Any:
+        settings, (kind, arguments) = self.hparams, optimizer_of(self.hparams)
+        groups = self.decay_groups(settings["weight_decay"] if settings["decay"] == "optimizer" else 0.0)
+        return scheduled(kind(groups, **arguments), settings, self.trainer)
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        if self.hparams["normalize_gradients"]:
+            gradients = [p.grad for p in self.parameters() if p.grad is not None]
+            norm = nn.utils.get_total_norm(gradients, foreach=False)
+            for gradient in gradients:
+                gradient /= norm.clamp(min=torch.finfo(norm.dtype).tiny)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.hparams["max_norm"]:
+            with torch.no_grad():
+                factor = (self.weight_norm().reciprocal() * self.hparams["max_norm"]).clamp(max=1)
+                for weight in self.weights:
+                    weight *= factor
+
+    def weight_norm(self) -> Tensor:
+        return sum((w.square().sum() for w in self.weights), torch.zeros(())).sqrt()
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [least_squares.LeastSquares()] if self.hparams["solver"] == "exact" else []
+
+    def solve(self, batches: Iterable[Any]) -> None:
+        own = [
+            name
+            for name in _SHAPE_TRAINING
+            if not getattr(type(self), name).__module__.startswith(__package__)
+        ]
+        require(
+            not own,
+            f"model.solver exact would skip {type(self).__name__}.{own[:1] and own[0]}; use the gradient solver",
+        )
+        layers = linear_layers(self)
+        require(
+            len(layers) == 1, "model.solver exact fits a net of one linear layer; use the gradient solver"
+        )
+        least_squares.solve(layers[0], batches, self.hparams["weight_decay"])
+
+    # Scoring.
+
+    @property
+    def metric(self) -> str:
+        return self.task.metric or self.metrics[self.task.classify]
+
+    def evaluate(self, stage: str, batch: Any) -> None:
+        x, y = batch
+        outputs, task = self(x), self.task
+        self.log(f"{stage}/loss", self.loss(outputs, y), prog_bar=True, sync_dist=True)
+        if task.classify:
+            for name in sorted({"accuracy", self.metric} & BY_ROW.keys()):
+                by_row = BY_ROW[name](outputs.float().softmax(1), y.flatten().long(), task)
+                self.log(f"{stage}/{name}", by_row.mean(), prog_bar=True, sync_dist=True)
+        elif self.metric in BY_ROW:
+            values = outputs if outputs.itemsize >= 4 else outputs.float()
+            self.score(stage, self._in_target_units(values), self._in_target_units(y.reshape(values.shape)))
+
+    def score(self, stage: str, values: Tensor, targets: Tensor) -> None:
+        """Log the metric of a batch of numbers, which are in the target's own units."""
+        if self.metric not in ROOTED:
+            self.log(
+                f"{stage}/{self.metric}",
+                BY_ROW[self.metric](values, targets, self.task).mean(),
+                sync_dist=True,
+            )
+            return
+        errors = BY_ROW[self.metric](values, targets, self.task).sqrt()
+        self.rmse.update(errors, torch.zeros_like(errors))  # a mean of the batches' roots would be wrong
+        self.log(f"{stage}/{self.metric}", self.rmse, prog_bar=True)
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self.evaluate("val", batch)
+        self.log("weight_norm", self.weight_norm(), sync_dist=True)
+
+    @restates_forward
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.evaluate("test", batch)
+
+    @restates_forward
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """Logits, or values in the target's own units."""
+        return self._in_target_units(self(batch if isinstance(batch, Tensor) else batch[0]))
+
+    # What the commands do by default.
+
+    def default_patience(self) -> int | None:
+        return self.patience
 
     def search_space(self) -> dict[str, Any]:
-        """What `tune` searches unless told otherwise: a wide range around this module's own settings."""
+        """A wide range around this module's own settings."""
         lr, decay = self.hparams["lr"], self.hparams["weight_decay"]
         low, high = (decay / 100, decay * 10) if decay else self.usual_decays
         space = {"model.weight_decay": {"low": low, "high": high, "log": True}}
@@ -61,180 +320,15 @@ class MemberModule(StackedModule):
             return space
         return {"model.lr": {"low": lr / 10, "high": lr * 10, "log": True}, **space}
 
-    def closes_search(self, space: Mapping[str, Any]) -> bool:
-        """Whether a search of `space` ends with a `closing_trial`."""
-        return False
+    @property
+    def hidden_widths(self) -> list[int]:
+        return hidden_widths(self.hparams)
 
-    def closing_trial(self, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """Dotted settings for a search's last trial, from those of the others, best first."""
-        raise NotImplementedError
+    @property
+    def anneals(self) -> bool:
+        return self.hparams["schedule"] in NEEDS_LENGTH
 
-    def metric_for(self, task: Task) -> str:
-        return task.metric or self.metrics[task.classify]
 
-    def watched_score(self, task: Task) -> str:
-        """What early stopping watches. For classes that is the loss, which is less noisy than accuracy."""
-        metric = self.metric_for(task)
-        return f"val/{metric}" if metric in BY_ROW and not task.classify else "val/loss"
-
-    def setup(self, stage: str) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        self._described = data if isinstance(data, DescribesTask) else None
-        self._tallies: dict[str, dict[str, Tally]] = {}
-        self.scores = {}
-        if self._described is not None:
-            self._scoring = self._described.describe_task()
-            if not self.is_built:
-                self.build(self._scoring)
-        elif stage == "fit" and not self.is_built:
-            self.build(self._task_of_loader())
-
-    def _task_of_loader(self) -> Task:
-        self.trainer.fit_loop.setup_data()
-        loader: Any = self.trainer.train_dataloader
-        x, y = next(iter(loader))
-        inputs, rows = x[0].numel(), len(getattr(loader, "sampler", None) or ())
-        classes = self.classes_in(loader, y)
-        return Task(inputs, classes or y[0].numel(), classify=classes > 0, numbers=inputs, rows=rows)
-
-    def classes_in(self, loader: Any, first_targets: Tensor) -> int:
-        """How many classes a loader from elsewhere holds; 0 for regression."""
-        if not self.default_classes or first_targets.is_floating_point():
-            return 0
-        return self.default_classes
-
-    def configure_optimizers(self) -> MemberOptimizer:
-        trainer, settings = self.trainer, self.hparams
-        total_steps = trainer.estimated_stepping_batches * self.batches_per_step
-        require(
-            0 <= total_steps < math.inf or settings["schedule"] not in NEEDS_LENGTH,
-            f"model.schedule {settings['schedule']} must know the length of training; set trainer.max_steps",
-        )
-        trainer.fit_loop.setup_data()
-        batches = min(trainer.num_training_batches * self.batches_per_step, 2**62)
-        schedule = Schedule(
-            settings["schedule"],
-            steps_per_epoch=max(math.ceil(batches / trainer.accumulate_grad_batches), 1),
-            total_steps=int(min(max(total_steps, 1), 2**62)),
-            epochs_between_drops=settings["schedule_epochs"],
-            drop=settings["schedule_factor"],
-        )
-        self._optimizer = MemberOptimizer(self.members, self.parameter_groups(), self.weights, schedule)
-        return self._optimizer
-
-    def configure_gradient_clipping(
-        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
-    ) -> None:
-        if gradient_clip_val:
-            optimizer.clip(gradient_clip_val, by_value=gradient_clip_algorithm == "value")
-
-    def on_train_epoch_start(self) -> None:
-        self._begin_epoch()
-
-    def on_train_start(self) -> None:
-        self._begin_epoch()  # a run resumed in mid-epoch skips the hook above
-
-    def _begin_epoch(self) -> None:
-        self.draws = Draws(self.members.seed, self.members.folds, self.current_epoch, self.global_rank)
-        self.training_losses = Tally()
-        self._solver = None
-        if self.hparams["solver"] == "exact":
-            require(
-                self.trainer.world_size == 1, "model.solver exact runs on one device; drop trainer.devices"
-            )
-            self._solver = LeastSquares(self.net.output, self.members.numbers("weight_decay"))  # type: ignore[arg-type]
-
-    def objectives(self, batch: Batch) -> Tensor:
-        """What each member minimises on this batch, as `(members,)`."""
-        self.draws.sizes = None if batch.weight is None else batch.sizes
-        losses = batch.mean(self.loss(self.member_outputs(batch.x, batch.weight), batch.y))
-        self.training_losses.add(losses.detach(), batch.sizes)
-        if self._solver is not None:
-            self._solver.add(batch)
-        return losses + self.loss.penalty(self.weights) if self.loss.penalises else losses
-
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        # A sum, since a mean would shrink each member's gradient by the size of the stack.
-        return self.objectives(self._stacked(batch)).sum()
-
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self._solver is not None and self.trainer.is_last_batch:
-            self._solver.solve(self.training_losses.rows())
-            self.trainer.should_stop = True
-
-    def training_scores(self) -> dict[str, np.ndarray]:
-        """Each member's mean loss over this epoch's batches, penalties left out, and its ‖w‖."""
-        return {
-            "train/loss": self._over_ranks(self.training_losses.result()),
-            "weight_norm": self.weight_norms().cpu().double().numpy(),
-        }
-
-    def on_train_epoch_end(self) -> None:
-        if self.logs_scores and self.training_losses.means:
-            self._log_means(self.training_scores())
-
-    def _stacked(self, batch: Any) -> Batch:
-        if not self.is_built:
-            self(batch[0][:1])
-        return Batch.of(batch, self.task.classify, len(self.members.folds))
-
-    def evaluate(self, stage: str, batch: Batch) -> None:
-        """Add a batch to the scores of "val" or "test"."""
-        outputs = self.member_outputs(batch.x)
-        tallies = self._tallies.setdefault(stage, defaultdict(Tally))
-        tallies["loss"].add(batch.mean(self.loss(outputs, batch.y)), batch.sizes)
-        task = self.task if self._described is None else self._scoring
-        metric = self.metric_for(task)
-        if task.classify:
-            names = {"accuracy", metric} & BY_ROW.keys()
-            values, target = outputs.float().softmax(1), batch.y
-        else:
-            names = {metric} & BY_ROW.keys()
-            values, target = outputs.double(), batch.y.double()
-            if self._described is not None:
-                values, target = map(self._described.in_target_units, (values, target))
-        for name in sorted(names):
-            by_row = BY_ROW[name](values, spread(target, len(values)), task)
-            tallies[name].add(batch.mean(by_row), batch.sizes)
-
-    def finish_evaluation(self, stage: str) -> None:
-        """Turn the batches of a stage into `scores`."""
-        means = {name: self._over_ranks(t.result()) for name, t in self._tallies.pop(stage, {}).items()}
-        self.scores = {f"{stage}/{name}": np.sqrt(m) if name in ROOTED else m for name, m in means.items()}
-        if self.logs_scores:
-            self._log_means(self.scores)
-        in_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
-        if self.hparams["schedule"] == "plateau" and in_training and means:
-            self._optimizer.observe(torch.from_numpy(means["loss"]))
-
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        self.evaluate("val", self._stacked(batch))
-
-    def on_validation_epoch_end(self) -> None:
-        self.finish_evaluation("val")
-
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self.evaluate("test", self._stacked(batch))
-
-    def on_test_epoch_end(self) -> None:
-        self.finish_evaluation("test")
-
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
-        """Logits, or values in the target's own units."""
-        outputs = self(batch if isinstance(batch, Tensor) else batch[0])
-        if self.task.classify or self._described is None:
-            return outputs
-        return self._described.in_target_units(outputs.T[None])[0].T
-
-    def _over_ranks(self, means: np.ndarray) -> np.ndarray:
-        if self.trainer.world_size == 1:
-            return means
-        return self.trainer.strategy.reduce(torch.from_numpy(means).to(self.device)).cpu().numpy()
-
-    def _log_means(self, scores: dict[str, np.ndarray]) -> None:
-        for name, values in scores.items():
-            self.log(name, values.mean().item(), prog_bar=name.startswith("val/"), sync_dist=True)
-
-    def scoring_task(self, task: Task) -> Task:
-        """`task` with its metric decided."""
-        return dataclasses.replace(task, metric=self.metric_for(task))
+def pseudo_huber(squares: Tensor, sharpness: Any) -> Tensor:
+    """2δ²(√(1 + e²/δ²) − 1) from e² and 1/δ², in a form that is exactly e² for a sharpness of 0."""
+    return 2 * squares / ((1 + squares * sharpness).sqrt() + 1)

@@ -6,12 +6,8 @@ from numbers import Integral, Real
 from typing import Any, get_args
 
 from lit_d2l.errors import require, suggest
-from lit_d2l.nn.activations import Activation
-from lit_d2l.nn.initialisers import Init
-from lit_d2l.nn.members import Settings
-from lit_d2l.nn.mlp import hidden_widths
-from lit_d2l.nn.schedules import ScheduleName
-from lit_d2l.nn.update_rules import OptimizerName
+from lit_d2l.models.layers import Activation, Init, Settings, hidden_widths
+from lit_d2l.models.optimizers import OptimizerName, ScheduleName
 
 _CHOICES = {
     "optimizer": get_args(OptimizerName),

@@ -2,14 +2,30 @@
 
 from typing import Any
 
-from lit_d2l.models.base import MemberModule
-from lit_d2l.nn.update_rules import OptimizerName
+from torch import Tensor, nn
+
+from lit_d2l.models.base import SmallModel
+from lit_d2l.models.layers import hidden_layers, initialised, perceptron
+from lit_d2l.models.optimizers import OptimizerName
 
 
-class LogRMSERegressor(MemberModule):
+class LogRMSERegressor(SmallModel):
     """Trains on the squared error of raw prices, hence the large rate, and is scored by log-RMSE."""
 
     metrics = ("log_rmse", "accuracy")
 
     def __init__(self, lr: float = 5.0, optimizer: OptimizerName = "adam", **settings: Any) -> None:
         super().__init__(lr=lr, optimizer=optimizer, **settings)
+
+    def make_net(self, inputs: int, outputs: int) -> nn.Module:
+        hidden, features = hidden_layers(inputs, self.hparams)  # none, unless `depth` asks for some
+        line = nn.Linear(features, outputs, bias=self.hparams["bias"])
+        return initialised(perceptron(hidden, line, self.hparams), self.hparams)
+
+    def score(self, stage: str, values: Tensor, targets: Tensor) -> None:
+        """√mean((log ŷ − log y)²), by which a tenth off counts the same for a cottage as for a palace."""
+        if self.metric != "log_rmse":
+            return super().score(stage, values, targets)
+        # A line can predict a price below zero, which has no logarithm.
+        self.rmse.update(values.clamp(min=self.task.floor).log(), targets.log())
+        return self.log(f"{stage}/log_rmse", self.rmse, prog_bar=True)

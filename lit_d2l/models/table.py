@@ -5,20 +5,21 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import torch
+from lightning import Callback
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lit_d2l.errors import require, suggest
-from lit_d2l.models.blended import BlendedModule
+from lit_d2l.models.base import SmallModel, pseudo_huber
+from lit_d2l.models.blending import FitShares
+from lit_d2l.models.checks import check_settings
+from lit_d2l.models.layers import Activation, Init, Settings, perceptron
+from lit_d2l.models.optimizers import OptimizerName, ScheduleName, optimizer_of, scheduled
+from lit_d2l.models.table_net import TableNet, by_variant
 from lit_d2l.models.table_variants import SPACE, VARIANTS
-from lit_d2l.nn.activations import Activation
-from lit_d2l.nn.batch import Batch
-from lit_d2l.nn.initialisers import Init
-from lit_d2l.nn.members import Members, Settings
-from lit_d2l.nn.optimizer import Group
-from lit_d2l.nn.schedules import ScheduleName
-from lit_d2l.nn.table_net import TableNet
-from lit_d2l.nn.task import Task
-from lit_d2l.nn.update_rules import OptimizerName
+from lit_d2l.sliced_optimizer import SlicedOptimizer
+from lit_d2l.task import Task
 
 #: A small table needs more epochs to take enough steps, and a large one fewer to see enough rows.
 _FEWEST_STEPS, _MOST_ROWS_SEEN = 700, 2_000_000
@@ -26,16 +27,25 @@ _ALL_VARIANTS, _TRIALS_IN_BLEND = len(VARIANTS), 5
 #: Rows seen × inputs, over all trials. It keeps a search of 20,000 rows to a few minutes on two cores.
 _WORK_IN_A_SEARCH, _USUAL_WIDTH = 5e9, 64
 _SMALLEST_SHARE = 0.1  # of the largest
+#: At the schedule's peak, a `shrink` of 1 takes weights to 1/e in this many epochs.
+_SHRINK_EPOCHS = 24
+#: The settings in which variants may differ.
+_NUMBERS = {*VARIANTS[0], "weight_decay", "l1", "max_norm", "input_dropout", "input_noise", "huber"}
 
 
-class TableModel(BlendedModule):
+class TableModel(SmallModel):
     """A blend of small nets, from smooth to sharp, for regression or classification."""
 
     metrics = ("rmse", "log_loss")
     epochs = 48
     patience = None
     refit_copies = 4
-    numbers = BlendedModule.numbers | frozenset(VARIANTS[0])
+    net: Any
+    smoothing: Any
+    sharpness: Any
+    l1: Any
+    l2: Any
+    per_bound: Any
 
     def __init__(
         self,
@@ -84,7 +94,13 @@ class TableModel(BlendedModule):
         # `save_hyperparameters` in the base class collects the arguments above from this frame.
         super().__init__(**settings)
 
-    def variants(self, settings: Settings) -> list[Settings]:
+    def check(self) -> None:
+        for settings in self.variants():
+            check_settings(settings)
+
+    def variants(self) -> list[Settings]:
+        """Each variant's settings."""
+        settings = self.hparams
         given = {name: value for name, value in settings.items() if value is not None}
         start = {"own_init": True, "init": "normal", "init_std": 1.0} if settings["init"] is None else {}
         own = self._own_settings(settings["variants"])
@@ -109,8 +125,8 @@ class TableModel(BlendedModule):
         )
         for name in itertools.chain(*variants):
             require(
-                name in self.numbers,
-                f"model.variants cannot differ in {name!r}; {suggest(name, sorted(self.numbers))}",
+                name in _NUMBERS,
+                f"model.variants cannot differ in {name!r}; {suggest(name, sorted(_NUMBERS))}",
             )
         return list(variants)
 
@@ -120,28 +136,126 @@ class TableModel(BlendedModule):
         kept = [(variant, share) for variant, share in pairs if share >= _SMALLEST_SHARE * max(shares)]
         return {"model.variants": [variant for variant, _ in kept], "model.shares": [s for _, s in kept]}
 
-    def make_net(self, members: Members, task: Task) -> nn.Module:
-        is_exact = self.hparams["solver"] == "exact"
-        return super().make_net(members, task) if is_exact else TableNet(members, task)
+    def make_net(self, inputs: int, outputs: int) -> nn.Module:
+        settings, variants = self.hparams, self.variants()
+        if settings["solver"] == "exact":
+            return perceptron([], nn.Linear(inputs, outputs, settings["bias"]), settings)
+        return TableNet(
+            variants,
+            self.task,
+            settings["shares"] if isinstance(settings["shares"], list) else [1] * len(variants),
+        )
 
-    def parameter_groups(self) -> list[Group]:
-        return self.net.groups() if isinstance(self.net, TableNet) else super().parameter_groups()
+    def build(self, task: Task) -> None:
+        super().build(task)
+        variants = self.variants()
+        for name, values in {
+            "smoothing": by_variant(variants, "label_smoothing"),
+            "sharpness": by_variant(variants, lambda variant: (variant["huber"] or math.inf) ** -2),
+            "l1": by_variant(variants, "l1"),
+            "l2": by_variant(variants, "weight_decay") * (self.hparams["decay"] == "penalty"),
+            "per_bound": by_variant(variants, lambda variant: 1 / (variant["max_norm"] or math.inf)),
+        }.items():
+            self.register_buffer(name, values.to(self.device) if values.any() else None, persistent=False)
 
-    def objectives(self, batch: Batch) -> Tensor:
-        losses = super().objectives(batch)
-        return losses + self.net.penalty() if isinstance(self.net, TableNet) else losses
+    @property
+    def _has_variants(self) -> bool:
+        return isinstance(self.net, TableNet)
 
-    def default_epochs(self, task: Task, batches_per_epoch: int) -> int:
-        epochs = max(self.epochs, math.ceil(_FEWEST_STEPS / batches_per_epoch))
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """Each variant trains on its own loss, as if it were alone."""
+        own = [
+            name for name in ("forward", "loss") if getattr(type(self), name) is not getattr(SmallModel, name)
+        ]
+        if not self._has_variants or own:  # a subclass's forward or loss is for the blend
+            return super().training_step(batch, batch_idx)
+        outputs, y = self.net.each(self.as_input(batch[0])), batch[1]
+        outputs = outputs if outputs.itemsize >= 4 else outputs.float()
+        if self.task.classify:
+            targets: Any = F.one_hot(y.flatten().long(), self.task.outputs).T.to(outputs.dtype)
+            if self.smoothing is not None:
+                targets = targets * (1 - self.smoothing) + self.smoothing / self.task.outputs
+            total = (outputs.log_softmax(1) * targets).sum() / -len(y)
+        else:
+            squares = (outputs - y.reshape(len(y), -1).T).square()
+            total = (
+                squares if self.sharpness is None else pseudo_huber(squares, self.sharpness)
+            ).sum() / y.numel()
+        self.log("train/loss", total / len(outputs), on_step=False, on_epoch=True, sync_dist=True)
+        return total + self.penalty()
+
+    def penalty(self) -> Any:
+        if not self._has_variants:
+            return super().penalty()
+        total = self.net.penalty()
+        for weight in self.weights:
+            total = total if self.l1 is None else total + (self.l1 * weight.abs()).sum()
+            total = total if self.l2 is None else total + (self.l2 / 2 * weight.square()).sum()
+        return total
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not self._has_variants:
+            super().on_train_batch_end(outputs, batch, batch_idx)
+        elif self.per_bound is not None:
+            with torch.no_grad():
+                squares = torch.stack([weight.square().sum((1, 2), keepdim=True) for weight in self.weights])
+                excess = (squares.sum(0).sqrt() * self.per_bound).clamp(min=1)
+                for weight in self.weights:
+                    weight /= excess
+
+    def configure_optimizers(self) -> Any:
+        variants, trainer = self.variants(), self.trainer
+        kind, arguments = optimizer_of(variants[0])
+        if not self._has_variants:
+            return scheduled(
+                kind(self.decay_groups(self.hparams["weight_decay"]), **arguments), self.hparams, trainer
+            )
+        trainer.fit_loop.setup_data()
+        steps = max(math.ceil(min(trainer.num_training_batches, 2**62) / trainer.accumulate_grad_batches), 1)
+        rates, decays, shrinks = (
+            by_variant(variants, name).flatten().double() for name in ("lr", "weight_decay", "shrink")
+        )
+        decays, peak = decays * (self.hparams["decay"] == "optimizer"), arguments["lr"]
+        own, groups = set(self.net.parameters()), self.net.groups()
+        groups.append(([p for p in self.parameters() if p not in own], 1.0, 0, 0))  # those of a subclass
+        settings = [
+            {
+                "params": parameters,
+                "lr": peak * rate,
+                "lr_scale": rates / peak if len(variants) > 1 and parameters[0] in own else None,
+                "weight_decay": decays * decay if decay and decays.any() else 0.0,
+                "shrink": shrinks * (shrink / (_SHRINK_EPOCHS * steps * peak * rate)) if shrink else None,
+            }
+            for parameters, rate, decay, shrink in groups
+            if parameters
+        ]
+        return scheduled(SlicedOptimizer(kind, settings, **arguments), self.hparams, trainer)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [FitShares()] if self.fits_blend else super().configure_callbacks()
+
+    @property
+    def fits_blend(self) -> bool:
+        is_own_net = type(self).make_net is not TableModel.make_net or (
+            hasattr(self, "net") and not self._has_variants
+        )
+        return self.hparams["shares"] == "fitted" and len(self.variants()) > 1 and not is_own_net
+
+    def default_setting(self, name: str) -> Any:
+        return self.variants()[0].get(name)
+
+    def default_epochs(self, task: Task | None, batch_size: int) -> int:
+        if task is None:
+            return self.epochs
+        epochs = max(self.epochs, math.ceil(_FEWEST_STEPS / math.ceil(task.rows / batch_size)))
         return min(epochs, math.ceil(_MOST_ROWS_SEEN / task.rows))
 
-    def classes_in(self, loader: Any, first_targets: Tensor) -> int:
-        """Targets of an integer type are classes."""
-        if first_targets.is_floating_point():
-            return 0
+    def classes_in(self, loader: Any) -> int:
         return max(max(int(y.max()) for _, y in loader) + 1, 2)
 
-    def default_trials(self, task: Task) -> int:
+    def default_trials(self, task: Task | None) -> int:
+        if task is None:
+            return self.trials
         work = min(task.rows * self.epochs, _MOST_ROWS_SEEN) * (task.inputs + _USUAL_WIDTH)
         return min(max(round(_WORK_IN_A_SEARCH / work), 8), 32)
 
@@ -152,12 +266,12 @@ class TableModel(BlendedModule):
 
     def closes_search(self, space: Mapping[str, Any]) -> bool:
         searched = {name.removeprefix("model.") for name in space}
-        return space.get("model.variants") == [1] and searched - {"variants"} <= self.numbers
+        return space.get("model.variants") == [1] and searched - {"variants"} <= _NUMBERS
 
     def closing_trial(self, ranked: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """The best trials join the built-in variants in one blend."""
         best = [
-            {name: trial[f"model.{name}"] for name in sorted(self.numbers) if f"model.{name}" in trial}
+            {name: trial[f"model.{name}"] for name in sorted(_NUMBERS) if f"model.{name}" in trial}
             for trial in ranked[:_TRIALS_IN_BLEND]
         ]
         return {"model.variants": [*self._own_settings(self.hparams["variants"]), *best]}

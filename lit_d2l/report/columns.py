@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from scipy.stats import rankdata
 
+from lit_d2l import metrics
 from lit_d2l.data.table import TableDataModule
-from lit_d2l.nn import metrics
-from lit_d2l.nn.draws import Purpose, numpy_generator
+from lit_d2l.learners.outcome import Outcome
 from lit_d2l.report.predictions import evenly
-from lit_d2l.selection.outcome import Outcome
-from lit_d2l.selection.predictor import Predictor
+from lit_d2l.seeding import Purpose, numpy_generator
 
 # Shuffling costs columns × rows × the work for a row, and this much takes about a quarter of a second.
 _MOST_WORK, _WORK_FOR_A_FEATURE = 6e9, 200
@@ -32,22 +31,22 @@ class Importances:
 
 @torch.no_grad()
 def permutation_importances(outcome: Outcome) -> Importances | None:
-    job, data = outcome.job, outcome.job.data
+    recipe, data = outcome.recipe, outcome.recipe.data
     fits = [bags[0] for bags in outcome.by_fold()]
-    if not (job.is_stacked and isinstance(data, TableDataModule) and len(fits[0].split.scored)):
+    if not ((task := outcome.task) and isinstance(data, TableDataModule) and len(fits[0].split.scored)):
         return None
     fits = [fits[n] for n in evenly(len(fits), _MOST_FOLDS)]
-    predictor, task = Predictor.of(job, fits), job.task
+    models = [fit.model for fit in fits]
     names = list(dict.fromkeys(data.schema.sources))
-    work = sum(p.numel() for p in predictor.parameters()) / len(fits) + _WORK_FOR_A_FEATURE * task.inputs
+    work = sum(p.numel() for p in models[0].module.parameters()) + _WORK_FOR_A_FEATURE * task.inputs
     wanted = int(np.clip(_MOST_WORK / (work * len(names)), _FEWEST_ROWS, _MOST_ROWS))
     each = min(-(-wanted // len(fits)), *(len(fit.split.scored) for fit in fits))
-    generator = numpy_generator(job.seed, Purpose.REPORT)
+    generator = numpy_generator(recipe.seed, Purpose.REPORT)
     rows = np.stack([generator.choice(fit.split.scored, each, replace=False) for fit in fits])
     own = data.rows.x[rows]
     other = own.flatten(0, 1)[generator.permutation(rows.size)].view_as(own)
     target = data.rows.targets[rows.ravel()]
-    metric = "log_loss" if task.classify else str(task.metric).replace("r2", "rmse")
+    metric = "log_loss" if task.classify else (task.metric or "rmse").replace("r2", "rmse")
 
     # The first mask changes nothing. The parts of a date are shuffled together.
     places = torch.tensor([names.index(name) for name in data.schema.sources])
@@ -55,7 +54,9 @@ def permutation_importances(outcome: Outcome) -> Importances | None:
     errors = []
     for some in masks.split(max(_CELLS_AT_ONCE // (rows.size * task.inputs), 1)):
         mixed = torch.where(some[:, None], other[:, None], own[:, None])
-        values = predictor.by_model(mixed.flatten(1, 2))[:, 0].unflatten(1, (len(some), each))
+        values = torch.stack(
+            [model(x.flatten(0, 1)) for model, x in zip(models, mixed, strict=True)]
+        ).unflatten(1, (len(some), each))
         errors += [metrics.score(metric, v.flatten(0, 1), target, task) for v in values.transpose(0, 1)]
     rises = sorted(zip(names, np.subtract(errors[1:], errors[0]).tolist(), strict=True), key=lambda p: -p[1])
     return Importances(dict(rises), metric, rows.size)

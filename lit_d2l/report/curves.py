@@ -5,9 +5,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from lit_d2l.selection.custom import counted_score
-from lit_d2l.selection.outcome import Fit, Outcome
-from lit_d2l.selection.settings import is_maximised
+from lit_d2l.learners.outcome import Outcome, Trained
+from lit_d2l.score_names import candidates, is_maximised
 
 _MOST_FOLDS = 10  # more add nothing to a median or a plot
 #: With fewer epochs, a trend cannot be told from noise.
@@ -25,29 +24,27 @@ class Losses:
     kept_epoch: int
 
 
-def validation_name(outcome: Outcome) -> str | None:
+def validation_name(outcome: Outcome) -> str:
     """The logged score that stands for the validation loss."""
-    logged = outcome.fits[0].logged
-    return "val/loss" if outcome.job.is_stacked else counted_score(None, logged) if logged else None
+    first = outcome.members[0]
+    return "val/loss" if "val/loss" in first.curves or not first.logged else candidates(None, first.logged)[0]
 
 
 def as_loss(outcome: Outcome, values: np.ndarray) -> np.ndarray:
     """A module that logs only a score such as accuracy is judged by what that lacks of 1."""
-    name, job = validation_name(outcome) or "", outcome.job
-    return 1 - values if is_maximised(name, job.mode if name == job.monitor else None) else values
+    name, recipe = validation_name(outcome), outcome.recipe
+    mode = recipe.mode if name == recipe.monitor else None
+    return 1 - values if is_maximised(name, mode, outcome.members[0].directions) else values
 
 
 def losses_by_fold(outcome: Outcome) -> list[Losses]:
     return [_losses(outcome, bags[0]) for bags in outcome.by_fold()[:_MOST_FOLDS] if bags[0].curves]
 
 
-def _losses(outcome: Outcome, fit: Fit) -> Losses:
-    training = fit.curves["train/loss"]
-    validation = as_loss(outcome, fit.curves.get(validation_name(outcome) or "", training * np.nan))
-    # Every variant of a blend has the blend's validation loss, and counts in training by its share.
-    shares = fit.weights["blend"].numpy() if outcome.job.is_stacked else np.ones(1)
-    epochs = fit.epochs.min()
-    return Losses(shares @ training[:, :epochs], validation[0, :epochs], int(fit.best_epochs.min()))
+def _losses(outcome: Outcome, member: Trained) -> Losses:
+    training = member.curves["train/loss"]
+    validation = as_loss(outcome, member.curves.get(validation_name(outcome), training * np.nan))
+    return Losses(training, validation, member.best_epoch)
 
 
 @dataclass(frozen=True)

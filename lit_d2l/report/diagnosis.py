@@ -150,4 +150,4 @@ def verdict_on(signs: Signs) -> tuple[str, str]:
 
 def diagnose(result: Result) -> Diagnosis:
     verdict, evidence = verdict_on(signs_of(result))
-    return Diagnosis(verdict, evidence, remedies(verdict, result.outcome.job))
+    return Diagnosis(verdict, evidence, remedies(verdict, result.outcome.recipe))

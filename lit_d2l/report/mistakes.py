@@ -9,7 +9,7 @@ import torch
 from matplotlib.image import imsave
 
 from lit_d2l.data.table import TableDataModule
-from lit_d2l.nn.metrics import predicted_class
+from lit_d2l.metrics import predicted_class
 from lit_d2l.report.page import data_url
 from lit_d2l.report.predictions import Predictions
 from lit_d2l.report.score_tables import Table

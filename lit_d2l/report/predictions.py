@@ -1,4 +1,4 @@
-"""Predictions beside their targets, in one form for built-in modules and for a user's own."""
+"""Predictions beside their targets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_d2l.nn import metrics
-from lit_d2l.nn.task import Task
-from lit_d2l.selection.custom import as_probabilities
-from lit_d2l.selection.outcome import Outcome
-from lit_d2l.selection.scoring import held_out
+from lit_d2l import metrics
+from lit_d2l.learners.outcome import Outcome
+from lit_d2l.selection.scoring import held_out, pooled
+from lit_d2l.task import Task
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,7 @@ class Predictions:
     @property
     def losses(self) -> Tensor:
         """Each row's loss."""
-        target = self.target if self.classes else self.target.double().T
-        return metrics.BY_ROW[self.loss_name](self.values.T[None], target[None], self.task)[0]
+        return metrics.BY_ROW[self.loss_name](self.values, self.target, self.task)
 
     @property
     def constant_loss(self) -> float:
@@ -59,36 +57,15 @@ def loss_name(task: Task) -> str:
     return "log_loss" if task.classify else "mse"
 
 
-def of_rows(outcome: Outcome, rows: np.ndarray, values: Tensor) -> Predictions:
-    """A built-in module's predictions."""
-    job = outcome.job
-    return Predictions(rows, values, job.data.rows.targets[rows], job.task, job.data.classes)
-
-
 def out_of_fold(outcome: Outcome) -> Predictions | None:
-    """None without scored rows, or if a user's module gives nothing that can be set against a target."""
-    fits = outcome.fits
-    if not len(fits[0].split.scored) or any(fit.prediction is None for fit in fits):
+    """None without scored rows, or if the module gives nothing that can be set against a target."""
+    if outcome.task is None or not len(outcome.members[0].split.scored):
         return None
-    numbers, parts = zip(*held_out(outcome), strict=True)
-    rows, values = np.concatenate(numbers), torch.cat(parts).double()
-    if outcome.job.is_stacked:
-        return of_rows(outcome, rows, values)
-    target = torch.cat([fit.target for fit in fits if fit.target is not None])
+    values, target = pooled(held_out(outcome))
+    rows = np.concatenate([bags[0].split.scored for bags in outcome.by_fold()])
     if len(rows) != len(target):  # the data module's own validation loader
         rows = np.arange(len(target))
-    if target.is_floating_point() and target.shape == values.shape and not _are_labels(target):
-        return Predictions(rows, values, target, Task(0, values.shape[1]))
-    if target.shape[1] > 1 or not _are_labels(target, max(values.shape[1], 2)):
-        return None
-    values = as_probabilities(values)
-    names = getattr(outcome.job.data, "classes", ())
-    classes = names if len(names) == values.shape[1] else [str(n) for n in range(values.shape[1])]
-    return Predictions(rows, values, target[:, 0].long(), Task(0, len(classes), classify=True), classes)
-
-
-def _are_labels(target: Tensor, classes: int = 2) -> bool:
-    return bool(torch.isin(target.long(), torch.arange(classes)).all() and (target == target.long()).all())
+    return Predictions(rows, values, target, outcome.task, outcome.classes)
 
 
 def evenly(count: int, most: int) -> np.ndarray:

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from lit_d2l.models.base import MemberModule
-from lit_d2l.nn.mlp import hidden_widths
-from lit_d2l.selection.job import Job
+from lit_d2l.recipe import Recipe
 
 
-def remedies(verdict: str, job: Job) -> list[str]:
-    settings = job.settings()
+def remedies(verdict: str, recipe: Recipe) -> list[str]:
+    settings = recipe.settings()
     longer = _scaled(settings, ["trainer.max_epochs"], 3, "train for more epochs")
     rate = ["model.lr", "model.learning_rate"]
     slower = _scaled(settings, rate, 1 / 4, "lower the learning rate")
@@ -22,9 +20,9 @@ def remedies(verdict: str, job: Job) -> list[str]:
         case "still_improving":
             return [longer, _scaled(settings, rate, 3, "raise the learning rate")]
         case "overfitting":
-            return _restraints(job, settings)
+            return _restraints(recipe, settings)
         case "underfitting":
-            return _enlargements(job, settings)
+            return _enlargements(recipe, settings)
     return []
 
 
@@ -37,24 +35,23 @@ def _scaled(settings: dict[str, Any], names: list[str], factor: float, otherwise
     return otherwise
 
 
-def _restraints(job: Job, settings: dict[str, Any]) -> list[str]:
+def _restraints(recipe: Recipe, settings: dict[str, Any]) -> list[str]:
     stopping = (
-        [] if job.patience or settings.get("model.solver") == "exact" else ["--early_stopping.patience 10"]
+        [] if recipe.patience or settings.get("model.solver") == "exact" else ["--early_stopping.patience 10"]
     )
-    if not isinstance(job.prototype, MemberModule):
+    if recipe.preferences.hidden_widths is None:
         return [*stopping, _scaled(settings, ["model.weight_decay"], 10, "add weight decay or dropout")]
     if "model.shrink" in settings and settings["model.solver"] != "exact":
         decay = _scaled(settings, ["model.shrink"], 4, "--model.shrink 20")
     else:
         decay = _scaled(settings, ["model.weight_decay"], 3, "tune, which searches model.weight_decay")
-    dropout = ["--model.dropout 0.5"] if hidden_widths(job.prototype.hparams) else []
+    dropout = ["--model.dropout 0.5"] if recipe.preferences.hidden_widths else []
     return [decay, *dropout, *stopping, "study learning, which tells whether more rows would help"]
 
 
-def _enlargements(job: Job, settings: dict[str, Any]) -> list[str]:
-    if not isinstance(job.prototype, MemberModule):
+def _enlargements(recipe: Recipe, settings: dict[str, Any]) -> list[str]:
+    if (widths := recipe.preferences.hidden_widths) is None:
         return ["make the model larger", "weaken its regularisation"]
-    widths = hidden_widths(job.prototype.hparams)
     if "data.max_features" in settings and not widths:
         larger = f"--data.features {min(2 * settings['data.features'], settings['data.max_features'])}"
     elif widths:

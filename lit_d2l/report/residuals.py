@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from lit_d2l.report.predictions import Predictions, evenly, of_rows
-from lit_d2l.selection.outcome import Outcome
-from lit_d2l.selection.predictor import Predictor
+from lit_d2l.learners.outcome import Outcome
+from lit_d2l.report.predictions import Predictions, evenly
+from lit_d2l.selection.scoring import predicted
+from lit_d2l.task import Task
 
 _NEIGHBOURS = 5
 # Comparing all pairs costs rows² × features, and this much takes about 10 ms.
@@ -15,14 +16,16 @@ MOST_ROWS, _MOST_PRODUCTS = 800, 2e8
 FEWEST_ROWS = 30
 
 
-def training_sample(outcome: Outcome) -> tuple[Tensor, Predictions]:
-    """Some of the first fit's training rows, as `(rows, features)` for the net, and its predictions."""
-    job, fit = outcome.job, outcome.fits[0]
-    count = min(MOST_ROWS, math.isqrt(int(_MOST_PRODUCTS) // job.task.inputs))
-    rows = fit.split.train[evenly(len(fit.split.train), count)]
-    predictor, raw = Predictor.of(job, [fit]), job.data.rows.x[rows]
-    features = job.data.scaling.features(raw[None], predictor.statistics)[0].flatten(1)
-    return features, of_rows(outcome, rows, predictor.values(raw))
+def training_sample(outcome: Outcome, task: Task) -> tuple[Tensor, Predictions]:
+    """Some of the first member's training rows as `(rows, features)`, and its predictions for them.
+
+    The rows of a user's Dataset may be anything, so they count as near if their predictions are.
+    """
+    member, data = outcome.members[0], outcome.recipe.data
+    count = min(MOST_ROWS, math.isqrt(int(_MOST_PRODUCTS) // max(task.inputs, 1)))
+    rows = member.split.train[evenly(len(member.split.train), count)]
+    sample = Predictions(rows, *predicted(outcome, member, rows), task, outcome.classes)
+    return member.model.finished((data.rows.x[rows],))[0].flatten(1) if data.task else sample.values, sample
 
 
 def neighbour_correlation(places: Tensor, residuals: Tensor) -> float:

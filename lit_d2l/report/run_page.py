@@ -15,7 +15,7 @@ _TRIALS_SHOWN, _COLUMNS_BESIDE_ROWS = 10, 4
 
 
 def write_run_page(path: Path, result: Result, command: str) -> None:
-    outcome, data = result.outcome, result.outcome.job.data
+    outcome, data = result.outcome, result.outcome.recipe.data
     losses, held = losses_by_fold(outcome), out_of_fold(outcome)
     importances = permutation_importances(outcome)
     has_curves = any(len(fold.training) > 1 for fold in losses)
@@ -27,13 +27,13 @@ def write_run_page(path: Path, result: Result, command: str) -> None:
         if held.classes:
             content["confusion"] = mistakes.confusion(held)
         else:
-            content["scatter"] = drawn(plots.predicted_against_true(held, getattr(data, "target_name", "y")))
+            content["scatter"] = drawn(plots.predicted_against_true(held, data.target_name))
     if result.command == "tune":
         content["search"] = _search(result)
     write_page(
         path,
         "run.html",
-        title=f"{result.command} of {type(outcome.job.prototype).__name__}",
+        title=f"{result.command} of {type(outcome.recipe.prototype).__name__}",
         metrics=result.metrics,
         data_notes=data.notes,
         scores=metric_table(result.mean),

@@ -5,13 +5,12 @@ from math import nan, sqrt
 
 import numpy as np
 
-from lit_d2l.nn.mlp import hidden_widths
-from lit_d2l.nn.schedules import NEEDS_LENGTH
 from lit_d2l.report.curves import Shape, as_loss, losses_by_fold, shape_of, validation_name
-from lit_d2l.report.predictions import evenly, loss_name, out_of_fold
-from lit_d2l.report.residuals import FEWEST_ROWS, MOST_ROWS, neighbour_correlation, training_sample
-from lit_d2l.selection.custom import training_name
+from lit_d2l.report.predictions import loss_name
+from lit_d2l.report.residuals import FEWEST_ROWS, neighbour_correlation, training_sample
+from lit_d2l.score_names import training_name
 from lit_d2l.selection.result import Result
+from lit_d2l.task import Task
 
 
 @dataclass
@@ -62,51 +61,44 @@ class Signs:
 
 
 def signs_of(result: Result) -> Signs:
-    outcome, job = result.outcome, result.outcome.job
-    losses, fits = losses_by_fold(outcome), [bags[0] for bags in outcome.by_fold()]
-    scored = sum(len(fit.split.scored) if fit.target is None else len(fit.target) for fit in fits)
+    outcome, recipe = result.outcome, result.outcome.recipe
+    losses, members = losses_by_fold(outcome), [bags[0] for bags in outcome.by_fold()]
+    # One row stands in a split for a whole validation loader, whose size is then unknown.
+    scored = sum(
+        len(
+            m.held_out.values if m.held_out else m.split.train if -1 in m.split.scored[:1] else m.split.scored
+        )
+        for m in members
+    )
     signs = Signs(
         shape_of([fold.training for fold in losses]),
         shape_of([fold.validation for fold in losses]),
         epochs=int(result.mean["epochs"]),
         kept=float(np.median([fold.kept_epoch / len(fold.training) for fold in losses] or [1])),
-        batch_size=getattr(job.data, "batch_size", nan),
-        # One row stands in a split for a whole validation loader, whose size is then unknown.
-        rows=(
-            len(fits[0].split.train),
-            scored if scored != 1 or job.is_stacked else len(fits[0].split.train),
-        ),
+        batch_size=recipe.data.batch_size,
+        rows=(len(members[0].split.train), scored),
+        has_hidden_layers=bool(recipe.preferences.hidden_widths),
+        anneals=recipe.preferences.anneals,
+        is_iterative=not recipe.is_exact,
     )
-    (_add_built_in if job.is_stacked else _add_custom)(signs, result)
+    if outcome.task is not None:
+        _add_predictions(signs, result, outcome.task)
+    else:
+        name = validation_name(outcome)
+        scores = np.array([result.mean.get(key, nan) for key in (training_name(name), name)])
+        signs.training, signs.validation = as_loss(outcome, scores).tolist()
+        signs.loss = "loss" if signs.validation == scores[1] else "error"
     return signs
 
 
-def _add_built_in(signs: Signs, result: Result) -> None:
-    task = result.outcome.job.task
-    settings = result.outcome.job.prototype.hparams
-    signs.loss, signs.has_hidden_layers = loss_name(task), bool(hidden_widths(settings))
-    signs.anneals, signs.is_iterative = settings["schedule"] in NEEDS_LENGTH, settings["solver"] != "exact"
+def _add_predictions(signs: Signs, result: Result, task: Task) -> None:
+    signs.loss = loss_name(task)
     signs.training, signs.validation, constant = (
         result.mean.get(f"{part}/{signs.loss}", nan) for part in ("train", "val", "baseline")
     )
-    features, sample = training_sample(result.outcome)
+    features, sample = training_sample(result.outcome, task)
     loss, constant = (signs.validation, constant) if signs.rows[1] else (signs.training, sample.constant_loss)
     signs.unexplained = loss / constant if constant else nan
     signs.pattern, signs.pattern_rows = neighbour_correlation(features, sample.residuals), len(features)
     is_same = (sample.values == sample.values[0]).all(1)
     signs.is_constant = len(is_same) >= FEWEST_ROWS and constant > 0 and is_same.double().mean().item() > 0.95
-
-
-def _add_custom(signs: Signs, result: Result) -> None:
-    """A module's own inputs may be anything, so rows count as neighbours if their predictions are near."""
-    if name := validation_name(result.outcome):
-        scores = np.array([result.mean.get(key, nan) for key in (training_name(name), name)])
-        signs.training, signs.validation = as_loss(result.outcome, scores).tolist()
-        signs.loss = "loss" if signs.validation == scores[1] else "error"
-    if (held := out_of_fold(result.outcome)) is None:
-        return
-    constant = held.constant_loss
-    signs.unexplained = held.losses.mean().item() / constant if constant else nan
-    some = evenly(len(held.rows), MOST_ROWS)
-    signs.pattern = neighbour_correlation(held.values[some], held.residuals[some])
-    signs.pattern_rows = len(some)

@@ -8,23 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
 
-from lit_d2l.selection.outcome import Outcome
-from lit_d2l.selection.predictor import Predictor
-from lit_d2l.selection.scoring import Scores, held_out
-
-
-class Average(nn.Module):
-    """The mean output of several modules."""
-
-    def __init__(self, modules: list[nn.Module]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(modules)
-        self.eval()
-
-    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        return torch.stack([member(*args, **kwargs) for member in self.members]).mean(0)
+from lit_d2l.learners.outcome import Outcome
+from lit_d2l.predictors.average import average_of, numbered_columns
+from lit_d2l.selection.scoring import Scores, mean_over
 
 
 @dataclass
@@ -33,8 +20,8 @@ class Result:
 
     Attributes:
         command: "fit", "cv" or "tune".
-        outcome: The fits that were scored.
-        delivered: The fits that make up `model`: the same, or a refit on all rows.
+        outcome: The members that were scored.
+        delivered: The members that make up `model`: the same, or a refit on all rows.
         notes: What a reader of the scores must know, a sentence each.
         extras: Further entries of `metrics`.
         out: The run folder, if there is one.
@@ -70,6 +57,7 @@ class Result:
         return {
             **self.mean,
             "metric": self.scores.objective.name,
+            "stacked": self.outcome.stacked,
             **self.extras,
             "notes": self.notes,
             **folds,
@@ -77,53 +65,42 @@ class Result:
 
     @cached_property
     def model(self) -> Any:
-        """A `Predictor`; for a module of your own, that module, or the `Average` of one for each fold."""
-        job, fits = self.delivered.job, self.delivered.fits
-        if job.is_stacked:
-            return Predictor.of(job, fits)
-        modules = [job.model.build().eval() for _ in fits]
-        for module, fit in zip(modules, fits, strict=True):
-            module.load_state_dict({name: tensor[0] for name, tensor in fit.weights.items()})
-        return modules[0] if len(modules) == 1 else Average(modules)
+        """A `Predictor`: the average of the delivered members."""
+        return average_of([member.model for member in self.delivered.members])
 
     @cached_property
     def oof(self) -> pd.DataFrame:
         """Each scored row's prediction, by the fold that did not train on it."""
-        scored = [(bags[0].split.fold, bags[0].split.scored) for bags in self.outcome.by_fold()]
-        rows = np.concatenate([numbers for _, numbers in scored])
-        folds = np.concatenate([np.full(len(numbers), fold) for fold, numbers in scored])
-        data = self.outcome.job.data
-        source_rows = data.rows.source_rows[rows] if hasattr(data, "rows") else rows
-        places = pd.DataFrame({"row": source_rows, "fold": folds})
-        values = (
-            self._built_in_values(rows) if self.outcome.job.is_stacked else self._custom_values(len(rows))
-        )
-        frame = pd.concat([places, values], axis=1)
+        splits, data = [bags[0].split for bags in self.outcome.by_fold()], self.outcome.recipe.data
+        rows = np.concatenate([split.scored for split in splits])
+        folds = np.concatenate([np.full(len(split.scored), split.fold) for split in splits])
+        values = self._predictions(rows)
+        if len(values) != len(rows):  # the data module's own validation loader
+            rows, folds = np.arange(len(values)), np.zeros(len(values), dtype=int)
+        source_rows = rows if data.task is None else data.rows.source_rows[rows]
+        frame = pd.concat([pd.DataFrame({"row": source_rows, "fold": folds}), values], axis=1)
         return frame.iloc[np.argsort(source_rows, kind="stable")].reset_index(drop=True)
 
-    def _built_in_values(self, rows: np.ndarray) -> pd.DataFrame:
-        data = self.outcome.job.data
-        predictions = torch.cat([prediction for _, prediction in held_out(self.outcome)])
-        ids, targets = data.rows.ids, data.rows.targets[rows].numpy()
-        frame = data.describe_predictions(predictions, None if ids is None else ids[rows], "prediction")
+    def _predictions(self, rows: np.ndarray) -> pd.DataFrame:
+        folds: list[list[Any]] = [[member.held_out for member in bags] for bags in self.outcome.by_fold()]
+        if not all(map(all, folds)) or len({bags[0].outputs.shape[1] for bags in folds}) > 1:
+            return pd.DataFrame(index=range(len(rows)))
+        data, task = self.outcome.recipe.data, self.outcome.task
+        outputs, values = (
+            torch.cat([mean_over([each[n] for each in bags]) for bags in folds]) for n in (0, 1)
+        )
+        target = None if folds[0][0].target is None else torch.cat([bags[0].target for bags in folds])
+        if data.task is None or task is None or target is None:
+            columns = {"prediction": outputs.double()}
+            if task is not None and task.classify and outputs.shape[1] > 1:
+                columns = {"prediction": values.argmax(1, keepdim=True), "output": outputs.double()}
+            columns = columns if target is None else {"target": target.reshape(len(target), -1), **columns}
+            return pd.concat([numbered_columns(name, part) for name, part in columns.items()], axis=1)
+        ids = data.rows.ids
+        frame = data.describe_predictions(values, None if ids is None else ids[rows], "prediction")
         frame = frame.rename(columns={name: f"id:{name}" for name in ("row", "fold", "target")})
-        labels = np.array(data.classes, dtype=object)[targets] if data.classes else targets[:, 0]
+        labels = (
+            np.array(data.classes, dtype=object)[target.numpy()] if data.classes else target[:, 0].numpy()
+        )
         frame.insert(int(ids is not None), "target", labels)
         return frame
-
-    def _custom_values(self, count: int) -> pd.DataFrame:
-        columns = {}
-        for name in ("target", "prediction"):
-            parts = [getattr(fit, name) for fit in self.outcome.fits]
-            if any(part is None for part in parts) or sum(map(len, parts)) != count:
-                return pd.DataFrame(index=range(count))
-            columns[name] = torch.cat(parts)
-        target, output = columns["target"], columns["prediction"]
-        if not target.is_floating_point() and target.shape[1] == 1 < output.shape[1]:
-            columns = {"target": target, "prediction": output.argmax(1, keepdim=True), "output": output}
-        return pd.concat([numbered_columns(name, values) for name, values in columns.items()], axis=1)
-
-
-def numbered_columns(name: str, values: Tensor) -> pd.DataFrame:
-    names = [name] if values.shape[1] == 1 else [f"{name}_{n}" for n in range(values.shape[1])]
-    return pd.DataFrame(values.numpy(), columns=names)

@@ -1,4 +1,4 @@
-"""From an outcome's predictions, or what a user's module logged, to scores."""
+"""From an outcome's predictions, and what its modules logged, to scores."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,18 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_d2l.nn import metrics
-from lit_d2l.selection.custom import counted_score, standard_name, training_name
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.outcome import Fit, Outcome
-from lit_d2l.selection.predictor import Predictor
-from lit_d2l.selection.settings import is_maximised
+from lit_d2l import metrics
+from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
+from lit_d2l.models.layers import weights_of
+from lit_d2l.score_names import candidates, is_maximised, sign_of, standard_name, training_name
+from lit_d2l.task import Task
 
 #: With fewer rows in a fold, a mean of the folds' scores is biased: one row's RMSE is its absolute error.
 _FEWEST_ROWS = 10
-#: Past this many rows over all folds, the training score comes from evenly spaced ones.
-_MOST_TRAINING_ROWS = 200_000
-_FOLDS_AT_ONCE = 64
+#: Past this many rows over all folds, the training score comes from evenly spaced ones. It takes fewer
+#: beside a logged score, which has been through all of them.
+_MOST_TRAINING_ROWS, _BESIDE_LOGS = 200_000, 2000
+#: Predicted values, and the targets.
+Pair = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,26 @@ class Objective:
 
     Attributes:
         name: Its key, such as "val/rmse".
+        maximise: None if nothing says which way is better.
         value: Its mean over the folds, or its value on their pooled predictions.
         by_fold: Its value in each fold.
+        rivals: Other logged losses with as good a claim.
     """
 
     name: str
-    maximise: bool
+    maximise: bool | None
     value: float
     by_fold: list[float]
+    rivals: tuple[str, ...] = ()
 
     @property
     def training_name(self) -> str:
         return training_name(self.name)
+
+    @property
+    def loss(self) -> float:
+        """The value, turned so that lower is better. It is an error to ask where that would be a guess."""
+        return sign_of([self.name, *self.rivals], self.maximise) * self.value
 
 
 @dataclass
@@ -51,113 +60,127 @@ class Scores:
     notes: list[str] = field(default_factory=list)
 
 
-def held_out(outcome: Outcome) -> list[tuple[np.ndarray, Tensor]]:
-    """Each fold's scored rows and their predictions, averaged over its bags."""
-    return [(bags[0].split.scored, _mean([fit.prediction for fit in bags])) for bags in outcome.by_fold()]
+def held_out(outcome: Outcome) -> list[Pair]:
+    """For each fold's scored rows, averaged over its bags. The outcome must have a `task`."""
+    folds = [[member.held_out for member in bags if member.held_out] for bags in outcome.by_fold()]
+    return [(mean_over([each.values for each in bags]), bags[0].target) for bags in folds if bags]  # type: ignore[misc]
 
 
-def _mean(predictions: list) -> Tensor:
-    return predictions[0] if len(predictions) == 1 else torch.stack(predictions).mean(0)
+def mean_over(bags: list[Tensor]) -> Tensor:
+    return bags[0] if len(bags) == 1 else torch.stack(bags).double().mean(0)
 
 
-def _pooled(job: Job, folds: list[tuple[np.ndarray, Tensor]]) -> tuple[Tensor, Tensor]:
-    rows, predictions = zip(*folds, strict=True)
-    return torch.cat(predictions), job.data.rows.targets[np.concatenate(rows)]
+def pooled(pairs: list[Pair]) -> Pair:
+    values, targets = zip(*pairs, strict=True)
+    return torch.cat(values), torch.cat(targets)
 
 
-def _too_small(folds: list[tuple[np.ndarray, Tensor]]) -> bool:
-    return len(folds) > 1 and min(len(rows) for rows, _ in folds) < _FEWEST_ROWS
+def _too_small(pairs: list[Pair]) -> bool:
+    return len(pairs) > 1 and min(len(target) for _, target in pairs) < _FEWEST_ROWS
+
+
+def _logged(bags: list[Trained]) -> dict[str, float]:
+    return {name: float(np.mean([member.logged[name] for member in bags])) for name in bags[0].logged}
 
 
 def objective(outcome: Outcome) -> Objective:
     """The one score by which trials are compared."""
-    job = outcome.job
-    if not job.is_stacked:
-        name = counted_score(job.monitor, outcome.fits[0].logged)
-        values = [fit.logged[name] for fit in outcome.fits]
-        return Objective(name, is_maximised(name, job.mode), float(np.mean(values)), values)
-    task, targets, folds = job.task, job.data.rows.targets, held_out(outcome)
-    metric = str(task.metric)
-    values = [metrics.score(metric, prediction, targets[rows], task) for rows, prediction in folds]
+    recipe, task, first = outcome.recipe, outcome.task, outcome.members[0]
+    if task is None or task.metric is None:
+        name, *rivals = candidates(recipe.monitor, first.logged)
+        values = [_logged(bags)[name] for bags in outcome.by_fold()]
+        maximise = is_maximised(name, recipe.mode, first.directions)
+        return Objective(name, maximise, float(np.mean(values)), values, tuple(rivals))
+    folds = held_out(outcome)
+    values = [metrics.score(task.metric, *pair, task) for pair in folds]
     value = float(np.mean(values))
     if _too_small(folds) or math.isnan(value):
-        value = metrics.score(metric, *_pooled(job, folds), task)
-    return Objective(f"val/{metric}", metric in metrics.HIGHER_IS_BETTER, value, values)
+        value = metrics.score(task.metric, *pooled(folds), task)
+    return Objective(f"val/{task.metric}", task.metric in metrics.HIGHER_IS_BETTER, value, values)
 
 
-def on_training_rows(outcome: Outcome) -> list[tuple[np.ndarray, Tensor]]:
-    """Each fold's training rows and the predictions for them, in evaluation mode; of its first bag."""
-    fits = [bags[0] for bags in outcome.by_fold()]
-    stride = 1 + sum(len(fit.split.train) for fit in fits) // _MOST_TRAINING_ROWS
-    pairs = []
-    for start in range(0, len(fits), _FOLDS_AT_ONCE):
-        some = fits[start : start + _FOLDS_AT_ONCE]
-        rows = [fit.split.train[::stride] for fit in some]
-        values = Predictor.of(outcome.job, some).to(outcome.job.device).on_rows(rows)
-        pairs += [(numbers, trials[0]) for numbers, trials in zip(rows, values, strict=True)]
-    return pairs
+def predicted(outcome: Outcome, member: Trained, rows: np.ndarray) -> Pair:
+    """A member's predictions for any rows, in evaluation mode. The outcome must have a `task`."""
+    with member.model.on(outcome.recipe.device):
+        (found,) = predict_rows(outcome.recipe, [member.model], rows)
+    assert found is not None and found.target is not None
+    return found.values, found.target
 
 
 def scores(outcome: Outcome) -> Scores:
-    job, by_fold = outcome.job, outcome.by_fold()
-    folds = [{"epochs": max(int(fit.epochs.max()) for fit in bags), **_about(bags)} for bags in by_fold]
-    is_scored = len(outcome.fits[0].split.scored) > 0
-    if not job.is_stacked:
-        for fold, fit in zip(folds, outcome.fits, strict=True):
-            fold |= _with_standard_names(fit.logged)
-        counted = objective(outcome) if is_scored else Objective("epochs", False, math.nan, [])
-        return Scores(counted, _means(folds), folds)
+    by_fold, task = outcome.by_fold(), outcome.task
+    folds = [_about(bags) for bags in by_fold]
+    is_scored = len(outcome.members[0].split.scored) > 0
+    result = Scores(objective(outcome) if is_scored else Objective("epochs", False, math.nan, []), {}, folds)
+    measured = {} if task is None else _measure(outcome, task, is_scored)
+    for place, (fold, bags) in enumerate(zip(folds, by_fold, strict=True)):
+        own, logged = {}, _with_standard_names(_logged(bags))
+        for part, pairs in measured.items():
+            own |= prefixed(part, metrics.all_scores(*pairs[place], task))  # type: ignore[arg-type]
+        # A name may be in both, and then it means what the score that counts does.
+        fold |= {**own, **logged, **own} if task and task.metric else {**logged, **own, **logged}
+    result.mean = {name: float(np.mean([fold.get(name, math.nan) for fold in folds])) for name in folds[0]}
+    result.mean["epochs"] = max(fold["epochs"] for fold in folds)
+    if task is not None and is_scored:
+        _pool_where_needed(result, measured, task, outcome)
+    elif task is not None and task.metric:
+        name = f"train/{task.metric}"
+        result.objective = Objective(name, False, folds[0][name], [folds[0][name]])
+    return result
 
-    task, targets, training = job.task, job.data.rows.targets, on_training_rows(outcome)
-    parts = {"train": training}
+
+def _measure(outcome: Outcome, task: Task, is_scored: bool) -> dict[str, list[Pair]]:
+    members, rows = [bags[0] for bags in outcome.by_fold()], getattr(outcome.recipe.data, "rows", None)
+    stride = 1 + sum(len(m.split.train) for m in members) // (
+        _MOST_TRAINING_ROWS if task.metric else _BESIDE_LOGS
+    )
+    parts = {"train": [predicted(outcome, member, member.split.train[::stride]) for member in members]}
     if is_scored:
         parts["val"] = held_out(outcome)
-        parts["baseline"] = [
-            (rows, metrics.constant_prediction(targets[bags[0].split.train], task).expand(len(rows), -1))
-            for bags, (rows, _) in zip(by_fold, parts["val"], strict=True)
+        seen = [
+            sample if rows is None else rows.targets[m.split.train]
+            for m, (_, sample) in zip(members, parts["train"], strict=True)
         ]
-    for part, pairs in parts.items():
-        for fold, (rows, prediction) in zip(folds, pairs, strict=True):
-            fold |= prefixed(part, metrics.all_scores(prediction, targets[rows], task))
-    if not is_scored:
-        name = f"train/{task.metric}"
-        return Scores(Objective(name, False, folds[0][name], [folds[0][name]]), _means(folds), folds)
+        parts["baseline"] = [
+            (metrics.constant_prediction(own, task).expand(len(target), -1), target)
+            for own, (_, target) in zip(seen, parts["val"], strict=True)
+        ]
+    return parts
 
-    result = Scores(objective(outcome), _means(folds), folds)
-    everything = _too_small(parts["val"])
-    if len(folds) > 1 and (everything or any(map(math.isnan, result.mean.values()))):
-        pooled = {
+
+def _pool_where_needed(result: Scores, parts: dict[str, list[Pair]], task: Task, outcome: Outcome) -> None:
+    everything, logged = _too_small(parts["val"]), _with_standard_names(outcome.members[0].logged)
+    if len(result.folds) > 1 and (everything or any(map(math.isnan, result.mean.values()))):
+        better = {
             name: value
             for part in ("val", "baseline")
-            for name, value in prefixed(part, metrics.all_scores(*_pooled(job, parts[part]), task)).items()
-            if (everything or math.isnan(result.mean[name])) and not math.isnan(value)
+            for name, value in prefixed(part, metrics.all_scores(*pooled(parts[part]), task)).items()
+            if (everything or math.isnan(result.mean[name]))
+            and not math.isnan(value)
+            and (task.metric or name not in logged)
         }
-        result.mean |= pooled
-        if names := ", ".join(name for name in pooled if name.startswith("val/")):
+        result.mean |= better
+        if names := ", ".join(name for name in better if name.startswith("val/")):
             result.notes.append(
                 f"Some folds are too small for {names}, so their pooled predictions are scored."
             )
     if task.classify:
         result.mean["baseline/auc"] = 0.5  # pooling would rank the folds' constants against each other
-        result.mean |= prefixed(
-            "val", metrics.class_scores(*_pooled(job, parts["val"]), task, job.data.classes)
-        )
-    return result
+        result.mean |= prefixed("val", metrics.class_scores(*pooled(parts["val"]), task, outcome.classes))
 
 
 def prefixed(part: str, values: dict[str, float]) -> dict[str, float]:
     return {f"{part}/{name}": value for name, value in values.items()}
 
 
-def _about(bags: list[Fit]) -> dict[str, float]:
-    """The epoch that a fold's delivered weights are from, and their norm."""
-    about: dict[str, float] = {"best_epoch": int(np.median([fit.best_epochs for fit in bags]))}
-    if "weight_norm" in bags[0].curves:
-        norms = [
-            np.take_along_axis(fit.curves["weight_norm"], fit.best_epochs[:, None] - 1, 1) for fit in bags
-        ]
-        about["weight_norm"] = float(np.mean(norms))
-    return about
+def _about(bags: list[Trained]) -> dict[str, float]:
+    """How long a fold trained, the epoch that its delivered weights are from, and their norm."""
+    about = {
+        "epochs": max(m.epochs for m in bags),
+        "best_epoch": int(np.median([m.best_epoch for m in bags])),
+    }
+    norms = [math.hypot(*(w.detach().norm().item() for w in weights_of(m.model.module))) for m in bags]
+    return {**about, "weight_norm": float(np.mean(norms))}
 
 
 def _with_standard_names(logged: dict[str, float]) -> dict[str, float]:
@@ -166,9 +189,4 @@ def _with_standard_names(logged: dict[str, float]) -> dict[str, float]:
         if training_name(name) in logged:
             standard[standard_name(name)] = logged[name]
             standard[training_name(standard_name(name))] = logged[training_name(name)]
-    return {**logged, **standard}
-
-
-def _means(folds: list[dict[str, float]]) -> dict[str, float]:
-    means = {name: float(np.mean([fold.get(name, math.nan) for fold in folds])) for name in folds[0]}
-    return means | {"epochs": max(fold["epochs"] for fold in folds)}
+    return {name: value for name, value in {**logged, **standard}.items() if not name.endswith("weight_norm")}

@@ -1,6 +1,11 @@
 """Keeps rows that a model has trained on out of its test score."""
 
+from typing import Any
+
 import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from lit_d2l.data.rows import Rows
 
@@ -11,7 +16,19 @@ _MOSTLY_DISTINCT = 0.25
 
 def row_hashes(rows: Rows) -> np.ndarray:
     """A 64-bit hash of each row's features and target."""
-    x, y = rows.x.flatten(1).numpy(), rows.targets.reshape(len(rows), -1).numpy()
+    return _hashes(rows.x.flatten(1).numpy(), rows.targets.reshape(len(rows), -1).numpy())
+
+
+def batch_hashes(batch: Any) -> np.ndarray:
+    """The same for the tensors of any batch; none if they do not have one row each."""
+    tensors = [leaf for leaf in pytree.tree_leaves(batch) if isinstance(leaf, Tensor) and leaf.ndim]
+    if len(set(map(len, tensors))) != 1:
+        return np.empty(0, dtype=np.int64)
+    cells = torch.cat([tensor.reshape(len(tensor), -1).cpu().double() for tensor in tensors], dim=1).numpy()
+    return _hashes(cells, cells[:, :0])
+
+
+def _hashes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     odd = np.random.Generator(np.random.SFC64(0)).bit_generator.random_raw(
         x.shape[1] + y.shape[1]
     ) | np.uint64(1)

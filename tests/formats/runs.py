@@ -78,7 +78,7 @@ UNFINISHED = {cut_fit: 4, cut_fit_with_a_callback: 4, cut_table: 4, cut_own: 4, 
 
 
 def _write(folder):
-    from lit_d2l.selection.journal import Journal
+    from lit_d2l.storage.journal import Journal
 
     results = {run: run(folder / run.__name__) for run in FINISHED}
     x = line(5, seed=9).tensors[0]
@@ -112,6 +112,6 @@ def _write(folder):
 
 
 if __name__ == "__main__":
-    from lit_d2l.selection.checkpoints import FORMAT
+    from lit_d2l.storage.checkpoints import FORMAT
 
     _write(Path("formats", str(FORMAT)))

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
+from lit_d2l.score_names import candidates, training_name
 from lit_d2l.report.figures import new_figure, scale_to_fit
 from lit_d2l.report.style import COLOURS, INK, MUTED
-from lit_d2l.selection.custom import counted_score, training_name
 from lit_d2l.selection.studies.findings import Findings, label
 
 _WIDE = (6.8, 4.0)
@@ -119,7 +119,11 @@ def _draw_curves(axes: Axes, findings: Findings) -> None:
     drawn = []
     for (name, curves), colour in zip(trained.items(), colours, strict=False):
         losses = [curves[key] for key in curves if "loss" in key and "train" not in key]
-        validation = curves[counted_score(None, curves)] if losses else np.empty(0)
+        validation = (
+            curves[candidates(None, [n for n in curves if "val" in n] or curves)[0]]
+            if losses
+            else np.empty(0)
+        )
         for curve, style in ((validation, "-"), (curves["train/loss"], "--")):
             epochs = np.flatnonzero(np.isfinite(curve))  # validation may skip some
             axes.plot(epochs + 1, curve[epochs], style, color=colour, linewidth=1.2)

@@ -10,7 +10,7 @@ import numpy as np
 import optuna
 from optuna import distributions as kinds
 
-from lit_d2l.nn.draws import Purpose, derive_seed, numpy_generator
+from lit_d2l.seeding import Purpose, derive_seed, numpy_generator
 from lit_d2l.selection.search.records import Record, ranked
 from lit_d2l.selection.search.space import Range, Space, grid_axes, varied_settings
 

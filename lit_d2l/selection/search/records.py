@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from lit_d2l.selection.journal import Journal
+from lit_d2l.storage.journal import Journal
 
 
 @dataclass

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from lit_d2l.errors import DivergedError, UsageError
+from lit_d2l.learners.learning import evaluate, train
+from lit_d2l.learners.outcome import Outcome
+from lit_d2l.learners.pruning import Pruner
+from lit_d2l.recipe import Recipe
 from lit_d2l.selection.cross_validation import conclude
-from lit_d2l.selection.evaluation import evaluate, train
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
-from lit_d2l.selection.outcome import Outcome
 from lit_d2l.selection.plans import alike_for_all_trials, fold_splits
-from lit_d2l.selection.pruning import Pruner
 from lit_d2l.selection.scoring import objective
 from lit_d2l.selection.search.proposals import FIRST_RANDOM_TRIALS, Proposals
 from lit_d2l.selection.search.records import Ledger, Record, ranked
@@ -23,8 +22,8 @@ from lit_d2l.selection.search.search_result import SearchResult
 from lit_d2l.selection.search.space import Space
 from lit_d2l.selection.search_settings import MAX_TRIALS, Search
 from lit_d2l.selection.settings import CrossValidation
+from lit_d2l.storage.journal import Journal
 
-_TRIALS_OF_OWN_MODULE = 20
 _LARGEST_ROUND, _LARGEST_INFORMED_ROUND = 256, 32
 #: Rounds in a search that learns from its results, or that other workers may join.
 _ROUNDS = 4
@@ -36,17 +35,19 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 class Searcher:
     """One worker's part in a search."""
 
-    def __init__(self, job: Job, search: Search, space: Space, cv: CrossValidation, journal: Journal) -> None:
-        self._job, self._search, self._journal = job, search, journal
-        self.proposals = Proposals(space, search.sampler, job.seed)
-        self._pruner = Pruner(journal.state.setdefault("rungs", {})) if search.prune else None
+    def __init__(
+        self, recipe: Recipe, search: Search, space: Space, cv: CrossValidation, journal: Journal
+    ) -> None:
+        self._recipe, self._search, self._journal = recipe, search, journal
+        self.proposals = Proposals(space, search.sampler, recipe.seed)
+        self._pruner = Pruner(journal.state) if search.prune else None
         self._best: tuple[Record, Outcome] | None = None
-        usual = job.prototype.default_trials(job.task) if job.is_stacked else _TRIALS_OF_OWN_MODULE
+        usual = recipe.preferences.default_trials(recipe.task)
         asked = search.trials or (MAX_TRIALS if search.minutes or search.sampler == "grid" else usual)
-        self._closes = job.is_stacked and job.prototype.closes_search(space) and not self.proposals.most
+        self._closes = recipe.preferences.closes_search(space) and not self.proposals.most
         self._closes &= asked > 2
         self._count = min(asked, self.proposals.most or asked) - self._closes
-        self.cv = alike_for_all_trials(job, cv) if self._closes else cv
+        self.cv = alike_for_all_trials(recipe, cv) if self._closes else cv
         self._pace: float | None = None
         self._is_over = journal.saved_header is not None and not journal.writable
 
@@ -72,11 +73,11 @@ class Searcher:
         best = [record.settings for record in ranked(known) if record.point is not None]
         if self._closes and best and all(r.state != "running" for r in known) and known[-1].point is not None:
             self._is_over = True
-            return [Record(known[-1].trial + 1, self._job.prototype.closing_trial(best), None)]
+            return [Record(known[-1].trial + 1, self._recipe.preferences.closing_trial(best), None)]
         return []
 
     def _round_size(self, done: int, is_shared: bool) -> int:
-        search, size = self._search, _LARGEST_ROUND if self._job.is_stacked else 1
+        search, size = self._search, _LARGEST_ROUND
         share = math.ceil(self._count / _ROUNDS)
         if search.sampler == "bayes":
             size = min(size, max(min(share, done or share), FIRST_RANDOM_TRIALS), _LARGEST_INFORMED_ROUND)
@@ -89,19 +90,22 @@ class Searcher:
             return int(left > 0 or not done)
         return min(size, max(int(left / self._pace), 0))
 
-    def _plan(self, job: Job) -> Sequence[Any]:
-        return fold_splits(job, self.cv)
+    def _plan(self, recipe: Recipe) -> Sequence[Any]:
+        return fold_splits(recipe, self.cv)
 
     def _train(self, records: list[Record], ledger: Ledger) -> None:
-        job, began = self._job, time.perf_counter()
+        recipe, began = self._recipe, time.perf_counter()
         for record in records:
-            if not job.stacks_with(record.settings) and (cause := job.why_invalid(record.settings)):
+            if cause := recipe.why_invalid(record.settings):
                 record.state, record.note = "invalid", cause
         valid = [record for record in records if record.state == "running"]
         pruner = self._pruner if all(record.point is not None for record in valid) else None
-        for place, outcome in evaluate(job, self._plan, [r.settings for r in valid], self._journal, pruner):
+        for place, outcome in evaluate(
+            recipe, self._plan, [r.settings for r in valid], self._journal, pruner
+        ):
             self._note(valid[place], outcome)
         ledger.finish(records)
+        self._journal.state.get("verdicts", {}).clear()
         self._journal.forget_stacks()
         if valid:
             self._pace = (time.perf_counter() - began) / len(valid)
@@ -117,14 +121,14 @@ class Searcher:
         if not math.isfinite(score.value):
             record.state, record.note = "diverged", f"{score.name} is {score.value}"
             return
-        record.score, record.loss = score.value, -score.value if score.maximise else score.value
+        record.score, record.loss = score.value, score.loss
         defined = [value for value in score.by_fold if math.isfinite(value)]
         record.std = float(np.std(defined, ddof=1)) if len(defined) > 1 else None
         if self._best is None or ranked([self._best[0], record])[0] is record:
             self._best = record, outcome
 
     def _say_progress(self, known: list[Record]) -> None:
-        if self._job.flags.get("enable_progress_bar", True) and (best := ranked(known)):
+        if self._recipe.flags.get("enable_progress_bar", True) and (best := ranked(known)):
             done = sum(record.state != "running" for record in known)
             total = "" if self._search.minutes else f"/{self._count + self._closes}"
             print(
@@ -140,8 +144,8 @@ class Searcher:
         if self._best is not None and self._best[0].trial == best.trial:
             outcome = self._best[1]
         else:  # another worker or an earlier sitting ran it, and only its score was kept
-            job = self._job.varied(best.settings)
-            outcome = train(job, self._plan(job), self._journal)
+            recipe = self._recipe.varied(best.settings)
+            outcome = train(recipe, self._plan(recipe), self._journal)
         result = conclude("tune", outcome, self.cv, self._journal)
         result.extras |= {"best_trial": best.trial, "trials": len(known)}
         if len(known) > 1:

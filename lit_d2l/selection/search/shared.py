@@ -14,7 +14,7 @@ from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
 from lit_d2l.errors import UsageError, require, require_extra
-from lit_d2l.plain import describe
+from lit_d2l.plain_values import describe
 from lit_d2l.selection.search.proposals import distributions, quiet_optuna
 from lit_d2l.selection.search.records import Ledger, Record
 from lit_d2l.selection.search.space import Space
@@ -29,14 +29,20 @@ class SharedLedger(Ledger):
 
     is_shared = True
 
-    def __init__(self, url: str, name: str, space: Space, grace_seconds: int) -> None:
+    def __init__(self, url: str, identity: tuple[str, int], space: Space, grace_seconds: int) -> None:
+        """`identity` is a name for the settings, and a checksum of whatever they cannot spell."""
         self._url, self._distributions = url, distributions(space)
         self._held: dict[int, int] = {}
         self._seen: set[int] = set()
         interval = max(grace_seconds // _BEATS_IN_GRACE, 1)
         with self._talking():
             self._storage = _open(url, interval, grace_seconds)
-            self._study = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True)
+            for name in (identity[0], "{}-{}".format(*identity)):
+                self._study = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True)
+                if "details" not in self._study.user_attrs:
+                    self._study.set_user_attr("details", identity[1])
+                if self._study.user_attrs["details"] == identity[1]:
+                    break
             self._id = self._storage.get_study_id_from_name(name)
         self._closing = threading.Event()
         threading.Thread(target=self._beat, args=(interval,), daemon=True).start()

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lit_d2l.errors import UsageError, require, suggest
-from lit_d2l.plain import to_plain
-from lit_d2l.selection.job import Job
+from lit_d2l.plain_values import to_plain
+from lit_d2l.recipe import Recipe
 from lit_d2l.selection.search_settings import MAX_TRIALS
 
 _FORM = "a list such as [0, 0.1, 1], or a range such as {low: 0.001, high: 1, log: true}"
@@ -48,21 +48,21 @@ def entries(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield name.replace(".init_args.", "."), value
 
 
-def parse_space(space: Mapping[str, Any], job: Job) -> Space:
-    """Read a space, and refuse a value that the job could never take."""
-    parsed = {n: _dimension(n, to_plain(value), job) for n, value in entries(space) if value is not None}
+def parse_space(space: Mapping[str, Any], recipe: Recipe) -> Space:
+    """Read a space, and refuse a value that the recipe could never take."""
+    parsed = {n: _dimension(n, to_plain(value), recipe) for n, value in entries(space) if value is not None}
     require(parsed, f"there is nothing to search; give --search.space '{{model.lr: ...}}' {_FORM}")
     for name in parsed:
         require(
-            not job.is_stacked or not name.startswith("data.") or name[5:] not in job.data.fixed_in_a_search,
+            not name.startswith("data.") or name[5:] not in recipe.data.fixed_in_a_search,
             f"{name} changes what is scored, so its trials could not be compared; take it out of the space",
         )
     ends = [{name: _ends(values)[end] for name, values in parsed.items()} for end in (0, -1)]
     for name, values in parsed.items():
         for value in _ends(values):
             # A value may need another from the space, as Nesterov's momentum needs a momentum.
-            if (cause := job.why_invalid({name: value})) and all(
-                job.why_invalid({**others, name: value}) for others in ends
+            if (cause := recipe.why_invalid({name: value})) and all(
+                recipe.why_invalid({**others, name: value}) for others in ends
             ):
                 raise UsageError(f"search.space: {cause}")
     return parsed
@@ -72,7 +72,7 @@ def _ends(values: Range | list[Any]) -> list[Any]:
     return [values.low, values.high] if isinstance(values, Range) else values[:_CHECKED_CHOICES]
 
 
-def _dimension(name: str, value: Any, job: Job) -> Range | list[Any]:
+def _dimension(name: str, value: Any, recipe: Recipe) -> Range | list[Any]:
     if isinstance(value, list) and value:
         return list({repr(choice): choice for choice in value}.values())
     require(isinstance(value, Mapping) and value, f"search.space: {name} needs {_FORM}, not {value!r}")
@@ -90,17 +90,17 @@ def _dimension(name: str, value: Any, job: Job) -> Range | list[Any]:
         type(points) is int and 2 <= points <= MAX_TRIALS,
         f"search.space: the range of {name} needs from 2 to {MAX_TRIALS:,} points",
     )
-    if not (isinstance(low, int) and isinstance(high, int) and _counts(job, name, low)):
+    if not (isinstance(low, int) and isinstance(high, int) and _counts(recipe, name, low)):
         low, high = float(low), float(high)
     return Range(low, high, value.get("log", False), points)
 
 
-def _counts(job: Job, name: str, low: int) -> bool:
+def _counts(recipe: Recipe, name: str, low: int) -> bool:
     """Whether whole ends mean whole numbers: they do for a width, but {low: 0, high: 1} is a dropout too."""
-    if job.is_stacked and name.startswith("model."):
-        return job.why_invalid({name: low + 0.5}) is not None
+    if recipe.preferences.hidden_widths is not None and name.startswith("model."):
+        return recipe.why_invalid({name: low + 0.5}) is not None
     with contextlib.suppress(KeyError):
-        return not isinstance(job.settings()[name], float)
+        return not isinstance(recipe.settings()[name], float)
     return True
 
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lit_d2l.errors import UsageError, require
-from lit_d2l.models.base import MemberModule
-from lit_d2l.plain import flatten
-from lit_d2l.selection.evaluation import Trial
-from lit_d2l.selection.job import Job
+from lit_d2l.learners.learning import Trial
+from lit_d2l.plain_values import flatten
+from lit_d2l.recipe import Recipe
 from lit_d2l.selection.studies.findings import label
 from lit_d2l.selection.study_settings import Study
 
@@ -48,16 +47,16 @@ class Axis:
         value = label(self.values[place])
         return repr(value) if self.name == VARIANT else f"{self.name} {value}"
 
-    def check(self, job: Job) -> None:
+    def check(self, recipe: Recipe) -> None:
         """Refuse a bad value now, and not after the good ones have trained."""
         for place, trial in enumerate(self.trials):
-            if cause := job.why_invalid(trial, self.describe(place)):
+            if cause := recipe.why_invalid(trial, self.describe(place)):
                 raise UsageError(cause)
 
 
-def setting_among(job: Job, names: Sequence[str], meaning: str) -> str:
+def setting_among(recipe: Recipe, names: Sequence[str], meaning: str) -> str:
     """The first of these arguments that the module takes."""
-    known = job.settings()
+    known = recipe.settings()
     found = [setting for name in names if (setting := f"model.{name}") in known]
     require(
         found,
@@ -66,36 +65,34 @@ def setting_among(job: Job, names: Sequence[str], meaning: str) -> str:
     return found[0]
 
 
-def own_number(job: Job, setting: str) -> float:
+def own_number(recipe: Recipe, setting: str) -> float:
     """The value from which a study's default values are spread."""
-    job.varied({} if setting in job.settings() else {setting: 1})  # names the nearest to a misspelt one
-    value = job.settings().get(setting)
-    if value is None and isinstance(job.prototype, MemberModule):  # each variant has its own
-        value = job.prototype.variants(job.prototype.hparams)[0].get(setting.removeprefix("model."))
+    recipe.varied({} if setting in recipe.settings() else {setting: 1})  # names the nearest to a misspelt one
+    value = recipe.settings().get(setting)
+    if value is None:
+        value = recipe.preferences.default_setting(setting.removeprefix("model."))
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise UsageError(f"list the values of {setting} to try, as in --study.values '[A,B,C]'")
     return value
 
 
-def hidden_layers(job: Job) -> int:
-    """Of a built-in module."""
-    settings = job.prototype.hparams
-    return len(settings["width"]) if isinstance(settings["width"], list) else settings["depth"]
+def hidden_layers(recipe: Recipe) -> int:
+    return len(recipe.preferences.hidden_widths or ())
 
 
-def capacity_axis(job: Job, study: Study) -> Axis:
+def capacity_axis(recipe: Recipe, study: Study) -> Axis:
     """A linear model of a polynomial grows by features, and any other by width."""
-    is_built_in, known = isinstance(job.prototype, MemberModule), job.settings()
-    is_polynomial = is_built_in and "data.max_features" in known and not hidden_layers(job)
+    has_depth, known = recipe.preferences.hidden_widths is not None, recipe.settings()
+    is_polynomial = has_depth and "data.max_features" in known and not hidden_layers(recipe)
     setting = study.setting or (
-        "data.features" if is_polynomial else setting_among(job, _WIDTH_NAMES, "width")
+        "data.features" if is_polynomial else setting_among(recipe, _WIDTH_NAMES, "width")
     )
     if setting == "data.features" and is_polynomial:
-        return _features(job, study.values or range(1, known["data.max_features"] + 1), study.exact)
-    if setting == "model.width" and is_built_in:
+        return _features(recipe, study.values or range(1, known["data.max_features"] + 1), study.exact)
+    if setting == "model.width" and has_depth:
         own = known[setting]
-        return _widths(job, study.values or [0, *_ladder(max(own) if isinstance(own, list) else own)])
-    return Axis.over(setting, study.values or _ladder(own_number(job, setting)))
+        return _widths(recipe, study.values or [0, *_ladder(max(own) if isinstance(own, list) else own)])
+    return Axis.over(setting, study.values or _ladder(own_number(recipe, setting)))
 
 
 def _ladder(own: float) -> list[int]:
@@ -105,12 +102,12 @@ def _ladder(own: float) -> list[int]:
     return sorted({*below, own, 2 * own})
 
 
-def _features(job: Job, counts: Sequence[int], exact: bool) -> Axis:
+def _features(recipe: Recipe, counts: Sequence[int], exact: bool) -> Axis:
     axis = Axis.over("data.features", list(counts))
-    if not exact or len(counts) == 1 or job.prototype.hparams["solver"] == "exact":
+    if not exact or len(counts) == 1 or recipe.is_exact:
         return axis
     try:
-        _ = job.varied({"model.solver": "exact"}).prototype
+        _ = recipe.varied({"model.solver": "exact"}).prototype
     except UsageError:
         return axis  # it has a penalty with no closed form
     note = (
@@ -120,8 +117,8 @@ def _features(job: Job, counts: Sequence[int], exact: bool) -> Axis:
     return Axis(axis.name, axis.values, [{**t, "model.solver": "exact"} for t in axis.trials], [note])
 
 
-def _widths(job: Job, widths: Sequence[Any]) -> Axis:
-    hidden = {"model.depth": max(hidden_layers(job), 1), "model.solver": "gradient"}
+def _widths(recipe: Recipe, widths: Sequence[Any]) -> Axis:
+    hidden = {"model.depth": max(hidden_layers(recipe), 1), "model.solver": "gradient"}
     linear = {"model.depth": 0, "model.width": 1}
     trials = [linear if width == 0 else {**hidden, "model.width": width} for width in widths]
     return Axis("model.width", widths, trials, ["Width 0 is a linear model."] if 0 in widths else [])

@@ -8,44 +8,46 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.splitting import Split, hold_out
 from lit_d2l.errors import DivergedError, UsageError
-from lit_d2l.nn.draws import Purpose, numpy_generator
-from lit_d2l.selection.custom import as_probabilities
-from lit_d2l.selection.evaluation import evaluate
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
-from lit_d2l.selection.outcome import Outcome
+from lit_d2l.learners.learning import evaluate
+from lit_d2l.learners.outcome import Outcome
+from lit_d2l.recipe import Recipe
+from lit_d2l.seeding import Purpose, numpy_generator
+from lit_d2l.selection.plans import structure_for
+from lit_d2l.selection.scoring import held_out
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.studies.axis import Axis, capacity_axis
 from lit_d2l.selection.studies.findings import Findings, label
 from lit_d2l.selection.studies.sampling import can_draw, honest
 from lit_d2l.selection.studies.sweep import ALL_DIVERGED, column_of, count_parameters
 from lit_d2l.selection.study_settings import Study
+from lit_d2l.storage.journal import Journal
 
 _SCORED_ROWS = 1000
 _SCORED_SHARE = 0.2
 _MANY_ROWS = 20_000
 
 
-def bias_variance(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
-    axis = capacity_axis(job, study)
-    axis.check(job)
-    resamples, is_drawn = study.resamples or _default_resamples(job, axis), can_draw(job)
+def bias_variance(recipe: Recipe, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
+    axis = capacity_axis(recipe, study)
+    axis.check(recipe)
+    resamples, is_drawn = study.resamples or _default_resamples(recipe, axis), can_draw(recipe)
     trials, watched = axis.trials, None
     if is_drawn:
-        watched = job.data.hparams["val_rows"]
+        watched = recipe.data.hparams["val_rows"]
         trials = [
             {
                 **trial,
-                "data.train_rows": job.varied(trial).data.hparams["train_rows"] * resamples,
+                "data.train_rows": recipe.varied(trial).data.hparams["train_rows"] * resamples,
                 "data.val_rows": max(watched, _SCORED_ROWS),
             }
             for trial in trials
         ]
     rows, curves = {}, {}
-    for place, outcome in evaluate(job, lambda each: _splits(each, resamples, cv, watched), trials, journal):
+    for place, outcome in evaluate(
+        recipe, lambda each: _splits(each, resamples, cv, watched), trials, journal
+    ):
         curves[label(axis.values[place])] = outcome.curves()
         parts = {} if outcome.state == "diverged" else _decompose(outcome, is_drawn)
         rows[place] = {"parameters": count_parameters(outcome), **parts, "state": outcome.state}
@@ -56,43 +58,45 @@ def bias_variance(job: Job, study: Study, cv: CrossValidation, journal: Journal)
     table["state"] = table.pop("state")
     best = int(table["error"].idxmin())
     origin = "independent draws of the data" if is_drawn else "bootstrap resamples of the training rows"
-    notes = [*axis.notes, f"The error is the {_error_name(job)}, over {resamples} {origin}."]
+    notes = [*axis.notes, f"The error is the {_error_name(recipe)}, over {resamples} {origin}."]
     return Findings(table, _conclusion(axis, best, rows[best]), axis.values[best], "error", curves, notes)
 
 
-def _default_resamples(job: Job, axis: Axis) -> int:
+def _default_resamples(recipe: Recipe, axis: Axis) -> int:
     """Linear models of generated rows cost next to nothing in a stack."""
-    if job.is_stacked and can_draw(job) and axis.name == "data.features":
+    if can_draw(recipe) and axis.name == "data.features":
         return 100
-    return 10 if job.data.structure.count < _MANY_ROWS else 5
+    return 10 if recipe.data.structure.count < _MANY_ROWS else 5
 
 
-def _splits(job: Job, resamples: int, cv: CrossValidation, watched: int | None) -> list[Split]:
+def _splits(recipe: Recipe, resamples: int, cv: CrossValidation, watched: int | None) -> list[Split]:
     """Training sets that differ, all scored on the same rows. Of drawn rows, `watched` give the curves."""
-    whole = job.data.holdout() if isinstance(job.data, RowsDataModule) else None
+    whole = recipe.data.holdout() if recipe.data.task else None
     if whole is None or not len(whole.scored):
-        structure = job.data.structure
-        train, scored = hold_out(np.arange(structure.count), _SCORED_SHARE, structure, job.seed, 0)
+        structure = structure_for(recipe, CrossValidation())
+        train, scored = hold_out(np.arange(structure.count), _SCORED_SHARE, structure, recipe.seed, 0)
         whole = Split(train, scored, scored)
-    if can_draw(job):
+    if can_draw(recipe):
         sets = enumerate(np.split(whole.train, resamples))
-        return [honest(job, Split(rows, whole.watch[:watched], whole.scored, n, n), cv) for n, rows in sets]
-    whole = honest(job, whole, cv)  # first, or copies of a watched row would be trained on
-    draws = (numpy_generator(job.seed, Purpose.SPLIT, 4, n) for n in range(resamples))
+        return [
+            honest(recipe, Split(rows, whole.watch[:watched], whole.scored, n, n), cv) for n, rows in sets
+        ]
+    whole = honest(recipe, whole, cv)  # first, or copies of a watched row would be trained on
+    draws = (numpy_generator(recipe.seed, Purpose.SPLIT, 4, n) for n in range(resamples))
     return [
         Split(draw.choice(whole.train, len(whole.train)), whole.watch, whole.scored, n, n)
         for n, draw in enumerate(draws)
     ]
 
 
-def _in_logarithms(job: Job) -> bool:
-    return job.is_stacked and job.task.metric == "log_rmse" and not can_draw(job)
+def _in_logarithms(recipe: Recipe) -> bool:
+    return recipe.metric == "log_rmse" and not can_draw(recipe)
 
 
-def _error_name(job: Job) -> str:
-    if getattr(job.data, "classes", None):
+def _error_name(recipe: Recipe) -> str:
+    if getattr(recipe.data, "classes", None):
         return "Brier score, the squared error of the class probabilities"
-    return "mean squared error" + (" of the logarithms" if _in_logarithms(job) else "")
+    return "mean squared error" + (" of the logarithms" if _in_logarithms(recipe) else "")
 
 
 def _decompose(outcome: Outcome, is_drawn: bool) -> dict[str, float]:
@@ -109,7 +113,7 @@ def _decompose(outcome: Outcome, is_drawn: bool) -> dict[str, float]:
     if not is_drawn:
         bias, variance = _around(as_numbers(targets), predictions, mean_square)
         return {"bias2_and_noise": bias, "variance": variance, "error": bias + variance}
-    data = outcome.job.data
+    data = outcome.recipe.data
     truth = data.validation_truth()
     expected, noise = data.target_moments(truth)
     bias, variance = _around(expected, predictions, mean_square)
@@ -131,21 +135,12 @@ def _around(
 
 def _predictions_and_targets(outcome: Outcome) -> tuple[Tensor, Tensor]:
     """`(resamples, rows, outputs)` of values or probabilities, and the rows' values or class indices."""
-    job, first = outcome.job, outcome.fits[0]
-    predictions = [fit.prediction for fit in outcome.fits if fit.prediction is not None]
-    if job.is_stacked:
-        values, targets = torch.stack(predictions), job.data.rows.targets[first.split.scored]
-        if _in_logarithms(job):
-            return values.clamp(min=job.task.floor).log(), targets.log()
-        return values, targets
-    if first.target is not None and len(predictions) == len(outcome.fits):
-        values, targets = torch.stack(predictions), first.target
-        if targets.is_floating_point() and targets.shape == values.shape[1:]:
-            return values, targets
-        if not targets.is_floating_point() and targets.shape[1] == 1:
-            probabilities = as_probabilities(values)
-            if targets.min() >= 0 and targets.max() < probabilities.shape[-1]:
-                return probabilities, targets[:, 0].long()
+    if (task := outcome.task) is not None:
+        pairs = held_out(outcome)
+        values, targets = torch.stack([values for values, _ in pairs]), pairs[0][1]
+        if _in_logarithms(outcome.recipe):
+            return values.clamp(min=task.floor).log(), targets.log()
+        return values, targets if task.classify else targets.double()
     raise UsageError(
         "bias_variance needs (x, y) batches, and a forward(x) that gives y or its class scores; "
         "the capacity study needs neither"

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from lit_d2l.selection.outcome import Curves
+from lit_d2l.learners.outcome import Curves
 
 
 @dataclass

@@ -9,16 +9,15 @@ from lightning import Trainer
 
 from lit_d2l.callbacks.layer_statistics import Layer, LayerProbe, find_faults
 from lit_d2l.errors import require
-from lit_d2l.models.base import MemberModule
+from lit_d2l.learners.trainers import make_trainer, quiet
+from lit_d2l.recipe import Recipe
 from lit_d2l.seeding import seeded
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
-from lit_d2l.selection.predictor import build_stack
+from lit_d2l.selection.plans import holdout
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.studies.axis import VARIANT, Axis, hidden_layers
 from lit_d2l.selection.studies.findings import Findings, label
 from lit_d2l.selection.study_settings import Study
-from lit_d2l.selection.training import make_trainer, quiet
+from lit_d2l.storage.journal import Journal
 
 OWN = "own settings"
 STEADY = "holds steady"
@@ -30,15 +29,15 @@ _INITS: dict[str, dict] = {
 _ACTIVATIONS = ("sigmoid", "tanh", "relu")
 
 
-def gradients(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
+def gradients(recipe: Recipe, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
     axis = Axis.asked_for(study)
     if axis is None:
         require(not (study.setting or study.values), "give both --study.setting and --study.values")
-        axis = _default_axis(job)
-    axis.check(job)
+        axis = _default_axis(recipe)
+    axis.check(recipe)
     rows, by_verdict = [], defaultdict(list)
     for place, (value, trial) in enumerate(zip(axis.values, axis.trials, strict=True)):
-        layers = _measure(job.varied(trial))
+        layers = _measure(recipe.varied(trial))
         fault = next(iter(find_faults(layers)), None)
         verdict = STEADY if fault is None else fault.kind
         by_verdict[verdict].append(label(value) if axis.name == VARIANT else axis.describe(place))
@@ -54,11 +53,11 @@ def gradients(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> 
     return Findings(table, _conclusion(by_verdict, table), picked, notes=[*axis.notes, note])
 
 
-def _default_axis(job: Job) -> Axis:
+def _default_axis(recipe: Recipe) -> Axis:
     variants: dict[str, dict] = {OWN: {}}
-    if not isinstance(job.prototype, MemberModule):
+    if recipe.preferences.hidden_widths is None:
         return Axis(VARIANT, list(variants), [{}])
-    if not hidden_layers(job):
+    if not hidden_layers(recipe):
         variants |= _INITS
         notes = ["A linear model has no depth for a signal to be lost in; try --model.depth 20."]
         return Axis(VARIANT, list(variants), list(variants.values()), notes)
@@ -76,14 +75,16 @@ class _FirstBatch(LayerProbe):
         raise _Measured
 
 
-def _measure(job: Job) -> list[Layer]:
+def _measure(recipe: Recipe) -> list[Layer]:
     """One real training step, so that the module's own loss, precision and hooks apply."""
     probe = _FirstBatch()
-    with seeded(job.seed), quiet(), contextlib.suppress(_Measured):
-        module = build_stack(job, [0]) if job.is_stacked else job.model.build()
+    with seeded(recipe.seed), quiet(), contextlib.suppress(_Measured):
+        module = recipe.varied({"model.solver": "gradient"} if recipe.is_exact else {}).model.build()
         bare = {"logger": False, "enable_checkpointing": False, "devices": 1, "strategy": "auto"}
-        trainer = make_trainer(job, callbacks=[probe], max_epochs=job.max_epochs, limit_val_batches=0, **bare)
-        trainer.fit(module, datamodule=job.data.feeding([job.data.holdout()], "plain"))
+        trainer = make_trainer(
+            recipe, callbacks=[probe], max_epochs=recipe.max_epochs, limit_val_batches=0, **bare
+        )
+        trainer.fit(module, datamodule=recipe.data.fold(holdout(recipe)))
     require(probe.layers, "training_step calls no layer that has parameters, so there is nothing to measure")
     return probe.layers
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require
-from lit_d2l.nn.draws import Purpose, numpy_generator
-from lit_d2l.selection.evaluation import train
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
-from lit_d2l.selection.outcome import Outcome
+from lit_d2l.learners.learning import train
+from lit_d2l.learners.outcome import Outcome
+from lit_d2l.recipe import Recipe
+from lit_d2l.seeding import Purpose, numpy_generator
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.studies.axis import Axis
 from lit_d2l.selection.studies.findings import Findings
 from lit_d2l.selection.studies.sampling import Sampling
 from lit_d2l.selection.studies.sweep import Point, Sweep, standard_error
 from lit_d2l.selection.study_settings import Study
+from lit_d2l.storage.journal import Journal
 
 _HALVINGS = 4
 _FEWEST_ROWS = 2
@@ -25,16 +25,18 @@ _FEWEST_ROWS = 2
 _WORTHWHILE = 0.02
 
 
-def learning(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
+def learning(recipe: Recipe, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
     require(study.setting is None, "a learning study varies only the training rows; drop --study.setting")
     sizes = study.values or []
     require(
         all(type(size) is int and size >= _FEWEST_ROWS for size in sizes) and len(set(sizes)) != 1,
         f"study.values must be two or more numbers of rows, each at least {_FEWEST_ROWS}",
     )
-    sampling = Sampling(job, cv, study.holdout)
-    job = job.varied(sampling.enlarged({"data.train_rows": max(sizes)} if sizes and sampling.draws else {}))
-    folds = sampling.splits(job)
+    sampling = Sampling(recipe, cv, study.holdout)
+    recipe = recipe.varied(
+        sampling.enlarged({"data.train_rows": max(sizes)} if sizes and sampling.draws else {})
+    )
+    folds = sampling.splits(recipe)
     most = min(len(fold.train) for fold in folds)
     require(most >= 2 * _FEWEST_ROWS, f"{most} training rows are too few for a learning study; add data")
     sizes = sorted(set(sizes) or {max(most >> n, _FEWEST_ROWS) for n in range(_HALVINGS + 1)})
@@ -43,9 +45,12 @@ def learning(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> F
     require(sizes[-1] <= most, f"a fold has only {most} training rows; lower study.values")
     require(len(sizes) > 1, "study.values must lie further apart")
 
-    subsets = [_subset(fold, size, most, job.seed) for size in sizes for fold in folds]
-    fits = train(job, [dataclasses.replace(s, fold=n) for n, s in enumerate(subsets)], journal).fits
-    points = [Point.of(Outcome(job, fits[n : n + len(folds)])) for n in range(0, len(fits), len(folds))]
+    subsets = [_subset(fold, size, most, recipe.seed) for size in sizes for fold in folds]
+    outcome = train(recipe, [dataclasses.replace(s, fold=n) for n, s in enumerate(subsets)], journal)
+    members = outcome.members
+    points = [
+        Point.of(Outcome(recipe, members[n : n + len(folds)])) for n in range(0, len(members), len(folds))
+    ]
     sweep = Sweep(Axis.over("rows", sizes), points, [sampling.note(len(folds))])
     return sweep.findings(_conclusion(sweep, sizes), None)
 

@@ -4,30 +4,32 @@ import math
 from collections.abc import Iterable
 
 from lit_d2l.errors import require
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
+from lit_d2l.recipe import Recipe
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.studies.axis import Axis, own_number, setting_among
 from lit_d2l.selection.studies.findings import Findings, label
 from lit_d2l.selection.studies.sampling import Sampling
 from lit_d2l.selection.studies.sweep import Point, Sweep
 from lit_d2l.selection.study_settings import Study
+from lit_d2l.storage.journal import Journal
 
 #: Rates tried to each side of the model's own, two to a decade; as many again while the best is at an end.
 _STEPS = 4
 _EXTENSIONS = 3
 
 
-def lr(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
-    setting = study.setting or setting_among(job, ["lr", "learning_rate"], "learning rate")
+def lr(recipe: Recipe, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
+    setting = study.setting or setting_among(recipe, ["lr", "learning_rate"], "learning rate")
     notes = []
-    if job.is_stacked and job.settings()["model.solver"] == "exact":
-        job = job.varied({"model.solver": "gradient"})
+    if recipe.is_exact:
+        recipe = recipe.varied({"model.solver": "gradient"})
         notes.append("An exact solution has no learning rate, so this study uses gradient descent.")
     tried: dict[float, Point] = {}
 
     def with_more(rates: Iterable[float]) -> Sweep:
-        new = Sweep.train(job, Axis.over(setting, list(rates)), Sampling(job, cv, study.holdout), journal)
+        new = Sweep.train(
+            recipe, Axis.over(setting, list(rates)), Sampling(recipe, cv, study.holdout), journal
+        )
         tried.update(zip(new.axis.values, new.points, strict=True))
         return Sweep(Axis.over(setting, sorted(tried)), [tried[r] for r in sorted(tried)], notes + new.notes)
 
@@ -35,7 +37,7 @@ def lr(job: Job, study: Study, cv: CrossValidation, journal: Journal) -> Finding
         are_rates = all(isinstance(rate, int | float) and rate > 0 for rate in study.values)
         require(are_rates, "study.values must be learning rates above 0")
         return _conclude(with_more(study.values))
-    own = own_number(job, setting)
+    own = own_number(recipe, setting)
     require(own > 0, f"{setting} must be above 0")
     middle = round(2 * math.log10(own))
     low, high = middle - _STEPS, middle + _STEPS + 1

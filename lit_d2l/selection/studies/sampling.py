@@ -7,8 +7,8 @@ import numpy as np
 from lit_d2l.data.splitting import Split
 from lit_d2l.data.synthetic import SyntheticDataModule
 from lit_d2l.errors import require
-from lit_d2l.selection.evaluation import Trial
-from lit_d2l.selection.job import Job
+from lit_d2l.learners.learning import Trial
+from lit_d2l.recipe import Recipe
 from lit_d2l.selection.plans import fold_splits, guarded, is_watched, structure_for
 from lit_d2l.selection.settings import CrossValidation
 
@@ -16,19 +16,19 @@ from lit_d2l.selection.settings import CrossValidation
 _ENOUGH_ROWS = 1000
 
 
-def can_draw(job: Job) -> bool:
+def can_draw(recipe: Recipe) -> bool:
     """Whether the data set is generated, and split by its own counts of rows."""
-    if not isinstance(job.data, SyntheticDataModule):
+    if not isinstance(recipe.data, SyntheticDataModule):
         return False
-    settings = job.data.hparams
+    settings = recipe.data.hparams
     return settings["val_fraction"] is None and settings["folds"] is None and not settings["test_fraction"]
 
 
-def honest(job: Job, split: Split, cv: CrossValidation) -> Split:
+def honest(recipe: Recipe, split: Split, cv: CrossValidation) -> Split:
     """The split, with watch rows from among its training rows if anything acts on them."""
-    if not is_watched(job):
+    if not is_watched(recipe):
         return split
-    return guarded(job, split, cv, 1, structure_for(job, cv))[0]
+    return guarded(recipe, split, cv, 1, structure_for(recipe, cv))[0]
 
 
 class Sampling:
@@ -37,31 +37,37 @@ class Sampling:
     Folds of generated data would pool its rows, and so train on more of them than the recipe is about.
     """
 
-    def __init__(self, job: Job, cv: CrossValidation, holdout: bool | None) -> None:
-        self._job, self._cv = job, dataclasses.replace(cv, bags=1)
-        may_draw = can_draw(job) and job.data.hparams["val_rows"] and cv.splitter == "auto" and not holdout
+    def __init__(self, recipe: Recipe, cv: CrossValidation, holdout: bool | None) -> None:
+        self._recipe, self._cv = recipe, dataclasses.replace(cv, bags=1)
+        may_draw = (
+            can_draw(recipe) and recipe.data.hparams["val_rows"] and cv.splitter == "auto" and not holdout
+        )
         self.draws = cv.folds * cv.repeats if may_draw and cv.folds >= 2 else 0
         if holdout is None:
-            may_hold_out = job.is_stacked and cv == CrossValidation()
-            holdout = may_hold_out and len(job.data.holdout().scored) >= _ENOUGH_ROWS
+            may_hold_out = recipe.data.task is not None and cv == CrossValidation(
+                monitor=cv.monitor, mode=cv.mode, stack=cv.stack
+            )
+            holdout = may_hold_out and len(recipe.data.holdout().scored) >= _ENOUGH_ROWS
         self._holds_out = holdout
 
     def enlarged(self, trial: Trial) -> Trial:
         """The trial, with enough generated rows for every draw."""
         names = ("train_rows", "val_rows") if self.draws else ()
-        data = self._job.varied(trial).data if names else None
+        data = self._recipe.varied(trial).data if names else None
         return {**trial, **{f"data.{name}": data.hparams[name] * self.draws for name in names if data}}
 
-    def splits(self, job: Job) -> list[Split]:
-        """For a job made from an `enlarged` trial."""
+    def splits(self, recipe: Recipe) -> list[Split]:
+        """For a recipe made from an `enlarged` trial."""
         if not (self.draws or self._holds_out):
-            return fold_splits(job, self._cv)
-        whole = job.data.holdout()
+            return fold_splits(recipe, self._cv)
+        whole = recipe.data.holdout()
         require(len(whole.scored), "the data has no validation rows of its own; drop --study.holdout")
         if not self.draws:
-            return [honest(job, whole, self._cv)]
+            return [honest(recipe, whole, self._cv)]
         parts = zip(np.split(whole.train, self.draws), np.split(whole.scored, self.draws), strict=True)
-        return [honest(job, Split(t, scored, scored, n, n), self._cv) for n, (t, scored) in enumerate(parts)]
+        return [
+            honest(recipe, Split(t, scored, scored, n, n), self._cv) for n, (t, scored) in enumerate(parts)
+        ]
 
     def note(self, splits: int) -> str:
         if self.draws:

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lit_d2l import metrics
 from lit_d2l.errors import DivergedError
-from lit_d2l.nn import metrics
-from lit_d2l.selection.evaluation import evaluate
-from lit_d2l.selection.job import Job
-from lit_d2l.selection.journal import Journal
-from lit_d2l.selection.outcome import Curves, Outcome
-from lit_d2l.selection.predictor import build_stack
+from lit_d2l.learners.learning import evaluate
+from lit_d2l.learners.outcome import Curves, Outcome
+from lit_d2l.recipe import Recipe
 from lit_d2l.selection.scoring import Objective, held_out, scores
 from lit_d2l.selection.studies.axis import Axis
 from lit_d2l.selection.studies.findings import Findings, label
 from lit_d2l.selection.studies.sampling import Sampling
+from lit_d2l.storage.journal import Journal
 
 #: A single split's rows are scored in this many parts, whose spread gives a standard error.
 _PARTS = 10
@@ -31,11 +30,7 @@ def standard_error(values: Sequence[float] | np.ndarray) -> float:
 
 
 def count_parameters(outcome: Outcome) -> int:
-    job = outcome.job
-    module = build_stack(job, [0]) if job.is_stacked else job.model.build()
-    if not job.is_stacked and outcome.fits:  # a lazy layer learns its size from its weights
-        module.load_state_dict({name: t[0] for name, t in outcome.fits[0].weights.items()}, strict=False)
-    return sum(parameter.numel() for parameter in module.parameters())
+    return sum(parameter.numel() for parameter in outcome.members[0].model.module.parameters())
 
 
 @dataclass
@@ -56,14 +51,13 @@ class Point:
     def of(cls, outcome: Outcome) -> "Point":
         if outcome.state == "diverged":
             return cls(count_parameters(outcome), {})
-        job, found = outcome.job, scores(outcome)
+        task, found = outcome.task, scores(outcome)
         objective, parts = found.objective, found.objective.by_fold
-        if job.is_stacked and len(parts) == 1:
-            ((rows, prediction),) = held_out(outcome)
-            targets, metric = job.data.rows.targets[rows], str(job.task.metric)
+        if task and task.metric and len(parts) == 1:
+            ((values, targets),) = held_out(outcome)
             parts = [
-                metrics.score(metric, prediction[n::_PARTS], targets[n::_PARTS], job.task)
-                for n in range(min(_PARTS, len(rows)))
+                metrics.score(task.metric, values[n::_PARTS], targets[n::_PARTS], task)
+                for n in range(min(_PARTS, len(targets)))
             ]
         train = found.mean.get(objective.training_name, math.nan)
         return cls(count_parameters(outcome), outcome.curves(), objective, train, parts)
@@ -77,7 +71,7 @@ class Point:
         """The score, turned so that lower is better."""
         if self.objective is None or math.isnan(self.score):
             return math.inf
-        return -self.score if self.objective.maximise else self.score
+        return self.objective.loss
 
 
 @dataclass
@@ -89,12 +83,12 @@ class Sweep:
     notes: list[str]
 
     @classmethod
-    def train(cls, job: Job, axis: Axis, sampling: Sampling, journal: Journal) -> "Sweep":
-        axis.check(job)
+    def train(cls, recipe: Recipe, axis: Axis, sampling: Sampling, journal: Journal) -> "Sweep":
+        axis.check(recipe)
         points, splits = {}, 0
         trials = [sampling.enlarged(trial) for trial in axis.trials]
-        for place, outcome in evaluate(job, sampling.splits, trials, journal):
-            points[place], splits = Point.of(outcome), max(splits, len(outcome.fits))
+        for place, outcome in evaluate(recipe, sampling.splits, trials, journal):
+            points[place], splits = Point.of(outcome), max(splits, len(outcome.members))
         return cls(axis, [points[place] for place in sorted(points)], [*axis.notes, sampling.note(splits)])
 
     @property

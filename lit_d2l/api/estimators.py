@@ -1,0 +1,129 @@
+"""`TableModel` as a scikit-learn regressor and classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from lit_d2l.data.table import TableDataModule
+from lit_d2l.errors import require
+from lit_d2l.models.table import TableModel
+from lit_d2l.recipe import Recipe
+from lit_d2l.selection.cross_validation import cross_validation
+from lit_d2l.selection.settings import CrossValidation
+from lit_d2l.storage.journal import Journal
+
+_TARGET = "lit-d2l target"
+
+
+class _TableEstimator(BaseEstimator):
+    """Trains as `cv --config table` does.
+
+    A DataFrame may hold text, dates and missing values. An array is taken as numbers.
+
+    Args:
+        model: Settings of `TableModel`.
+        data: Settings of `TableDataModule`.
+        folds: The number of folds.
+        max_epochs: By default the model's own.
+        random_state: The seed.
+
+    Attributes:
+        predictor_: The trained `Predictor`.
+        scores_: The out-of-fold scores, under the names of `metrics.json`.
+    """
+
+    def __init__(
+        self,
+        model: dict[str, Any] | None = None,
+        data: dict[str, Any] | None = None,
+        folds: int = 5,
+        max_epochs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.data = data
+        self.folds = folds
+        self.max_epochs = max_epochs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame):
+            frame = validate_data(self, X, reset=reset, skip_check_array=True).reset_index(drop=True)
+        else:
+            frame = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
+        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
+        return frame.set_axis(list(names), axis=1)
+
+    def _train(self, X: Any, y: np.ndarray, task: str) -> Self:
+        frame = self._frame(X, reset=True)
+        check_consistent_length(frame, y)
+        require(len(y) > 1, f"got {len(y)} sample, too few to train on")
+        settings: dict[str, Any] = {"task": task}
+        if not isinstance(X, pd.DataFrame):
+            settings |= {"numbers": list(frame.columns), "missing": []}
+        data = TableDataModule(frame.assign(**{_TARGET: y}), _TARGET, **settings | (self.data or {}))
+        trainer: dict[str, Any] = {"enable_progress_bar": False, "max_epochs": self.max_epochs}
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        recipe = Recipe.of(TableModel(**(self.model or {})), data, trainer, seed=int(seed))
+        result = cross_validation(recipe, CrossValidation(self.folds), Journal())
+        self.scores_, self.predictor_ = result.mean, result.model
+        bare = data.without_rows(result.model.models[0].statistics)  # or a pickle would hold them
+        for model in self.predictor_.models:
+            model.data = bare
+        return self
+
+    def _predictions(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self.predictor_.predict(self._frame(X, reset=False))
+
+
+def _targets(y: Any, dtype: Any) -> np.ndarray:
+    require(y is not None, "this estimator requires y to be passed, but the target y is None")
+    return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
+
+
+class TableRegressor(RegressorMixin, _TableEstimator):
+    __doc__ = _TableEstimator.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._train(X, _targets(y, np.float64), "regression")
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictions(X)[_TARGET].to_numpy(copy=True)
+
+
+class TableClassifier(ClassifierMixin, _TableEstimator):
+    __doc__ = _TableEstimator.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        y = _targets(y, None)
+        check_classification_targets(y)
+        self.classes_, indices = np.unique(y, return_inverse=True)
+        require(len(self.classes_) > 1, "y holds only one class, so there is nothing to learn")
+        return self._train(X, indices, "binary" if len(self.classes_) == 2 else "multiclass")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        frame = self._predictions(X)
+        return frame[[f"probability_{n}" for n in range(len(self.classes_))]].to_numpy(copy=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        indices = self._predictions(X)[_TARGET].to_numpy(dtype=int)
+        return self.classes_[indices]

@@ -1,0 +1,105 @@
+"""`export`: a trained model as one ONNX file."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_d2l.data.table import TableDataModule
+from lit_d2l.errors import UsageError, require, require_extra
+from lit_d2l.files import write_file
+from lit_d2l.predictors.layout import as_rows
+from lit_d2l.runs.model_files import StoredModel, open_model
+
+_EXAMPLE_ROWS = 3  # the tracer takes a size of 0 or 1 for a constant
+
+
+def export(ckpt_path: str | Path, output: str | Path = "model.onnx", **opening: Any) -> Path:
+    """Write a model as ONNX, with its scaling and its fold average inside.
+
+    Args:
+        ckpt_path: A run's `model.ckpt`.
+        output: The file to write.
+        opening: `model`, `data` and `trust`, as for `load`.
+    """
+    require_extra("onnxscript", "onnx", "export")
+    path = Path(output).expanduser()
+    require(path.suffix != ".ckpt", f"{path} would look like a checkpoint; end --output in .onnx")
+    stored = open_model(ckpt_path, needs_data=False, **opening)
+    program = _traced(stored.predictor(), _example(stored))
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this computer
+    for key, value in _description(stored).items():
+        graph.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
+    write_file(path, graph.SerializeToString())
+    return path
+
+
+def _example(stored: StoredModel) -> tuple[Tensor, ...]:
+    recipe, layout = stored.recipe, stored.predictor().models[0].layout
+    if recipe.task is not None:
+        return (torch.stack([recipe.data.blank_row] * _EXAMPLE_ROWS),)
+    example = recipe.prototype.example_input_array
+    if example is None and all("dtype" in each for each in layout.inputs):
+        forms = [each.get("as", (each["dtype"], each["shape"])) for each in layout.inputs]
+        example = [torch.zeros(1, *shape, dtype=dtype) for dtype, shape in forms]
+    parts = [example] if isinstance(example, Tensor) else example
+    require(isinstance(parts, list | tuple) and parts, "to export this module, set its example_input_array")
+    return tuple(torch.cat([part[:1]] * _EXAMPLE_ROWS) for part in parts)
+
+
+class _OfTensors(torch.nn.Module):
+    """Takes one named argument and gives one tensor, whatever the model does."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        output = self.model(*inputs)
+        return output if isinstance(output, Tensor) else as_rows(output)
+
+
+def _traced(model: torch.nn.Module, example: tuple[Tensor, ...]) -> Any:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # it lists each torchvision operator that it lacks
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.onnx.export(
+                _OfTensors(model).eval(),
+                (example,),
+                input_names=["x"] if len(example) == 1 else [f"x_{n}" for n in range(len(example))],
+                output_names=["prediction"],
+                dynamic_shapes=(({0: "rows"},) * len(example),),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise UsageError(f"torch cannot express this model in ONNX: {cause[:200]}") from error
+    finally:
+        logger.setLevel(level)
+
+
+def _description(stored: StoredModel) -> dict[str, Any]:
+    """What a program elsewhere needs to fill the input and to read the output."""
+    if stored.recipe.task is None:
+        return {}
+    data = stored.recipe.data
+    about = {"target": data.target_name, "classes": list(data.classes)}
+    if len(data.classes) == 2:
+        about["cutoff"] = data.task.cutoff
+    if isinstance(data, TableDataModule):
+        schema = data.schema
+        about |= {
+            "columns": schema.number_names + schema.category_names,
+            "categories": dict(zip(schema.category_names, schema.levels, strict=True)),
+            "pooled": [column.name for column in schema.columns if column.pooled],
+            "missing": schema.missing,
+        }
+    return about

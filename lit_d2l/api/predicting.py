@@ -1,0 +1,38 @@
+"""`predict`."""
+
+import collections
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lit_d2l.api.shards import sharded_values
+from lit_d2l.data.tables import write_csv
+from lit_d2l.errors import require
+from lit_d2l.runs.model_files import open_model
+
+
+def predict(
+    ckpt_path: str | Path, input: Any = None, output: str | Path | None = None, **opening: Any
+) -> pd.DataFrame | int:
+    """Predict a file, or whatever the model's own `predict` takes, or else the data set's test rows.
+
+    Returns:
+        The predictions; or, with `output`, the number of rows streamed to that CSV file.
+    """
+    stored = open_model(ckpt_path, needs_data=input is None, **opening)
+    predictor, settings = stored.predictor(), stored.recipe.data.settings()
+    frames = predictor.frames(input, sharded_values(stored.recipe, predictor))
+    if output is None:
+        return pd.concat(frames, ignore_index=True)
+    sources = [input, ckpt_path, settings.get("path"), settings.get("test_path")]
+    require(
+        Path(output).resolve() not in {Path(s).resolve() for s in sources if isinstance(s, str | Path)},
+        f"{output} is an input of this model, and would be overwritten; choose another --output",
+    )
+    lengths: list[int] = []
+    counted = (lengths.append(len(frame)) or frame for frame in frames)  # type: ignore[func-returns-value]
+    if stored.recipe.is_main_process:
+        write_csv(Path(output), counted)
+    collections.deque(counted, maxlen=0)  # the other ranks must still do their share
+    return sum(lengths)

@@ -1,0 +1,229 @@
+"""`validate` and `test`: the scores of a stored model."""
+
+import copy
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset
+
+from lit_d2l import metrics
+from lit_d2l.api.shards import sharded_values
+from lit_d2l.data.arrays import batches_of, read_arrays
+from lit_d2l.data.rows import Rows
+from lit_d2l.errors import require
+from lit_d2l.learners.alone import logged_by, validated
+from lit_d2l.plain_values import describe
+from lit_d2l.predictors.average import has_own_step, mean_of
+from lit_d2l.runs.model_files import StoredModel, open_model
+from lit_d2l.runs.run import METRICS, MODEL, write_metrics
+from lit_d2l.selection.plans import holdout
+from lit_d2l.selection.scoring import pooled, prefixed
+from lit_d2l.selection.unseen import batch_hashes, leaked, row_hashes
+
+_DECIDE_THE_SPLIT = ("val_fraction", "test_fraction", "folds", "fold", "seed", "train_rows", "time")
+_EACH_FOLDS = (
+    "What test_step logs ({}) is the mean of the fold models' own scores, not that of their average."
+)
+_SEEN_ALL = "the model has seen all of these rows; test it on others, or read its score with validate"
+
+
+def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening: Any) -> dict[str, Any]:
+    """Score a model on its validation rows; after `cv` or `tune`, give its out-of-fold score.
+
+    Args:
+        ckpt_path: A run's `model.ckpt`.
+        out: A folder for `metrics.json`.
+        opening: `model`, `data` and `trust` as for `load`, and a dict of `trainer` flags.
+    """
+    stored = open_model(ckpt_path, **opening)
+    header, recipe, data = stored.header, stored.recipe, stored.recipe.data
+    trained_with, given = (header["config"]["data"] or {}).get("init_args", {}), describe(data.settings())
+    if header["command"] != "fit":
+        for name, value in trained_with.items():
+            require(
+                name == "root" or given.get(name, value) == value or (value is None and "path" in name),
+                f"the out-of-fold scores are for data.{name} {value}; "
+                "leave the flag out, or score other rows with test --input",
+            )
+        scores = {name: value for name, value in header["scores"].items() if "val" in name}
+        notes = [
+            "These are the out-of-fold scores: the model itself has trained on every row.",
+            *header["notes"],
+        ]
+        return _record({**scores, "notes": notes}, stored, out)
+    require(
+        data.fingerprint() == header["data"],
+        "the data is not what this model was trained on; score other rows with test --input",
+    )
+    for name in trained_with.keys() & _DECIDE_THE_SPLIT:
+        require(
+            given.get(name) == trained_with[name],
+            f"another data.{name} than {trained_with[name]} would validate on training rows; leave the flag out",
+        )
+    split, (model,) = holdout(recipe), stored.predictor().models
+    require(len(split.scored), "this model was trained without validation rows; use test --input")
+    scores = {}
+    if recipe.task is not None and model.layout.entry is not None:
+        constant = metrics.constant_prediction(data.rows.targets[split.train], recipe.task)
+        scores = _of_rows(stored, "val", [data.rows[split.scored]], constant)[0]
+    if not (scores and recipe.preferences.metrics):
+        scores |= validated(recipe, model.module, split, split.scored)
+    return _record({**scores, "notes": header.get("notes", [])}, stored, out)
+
+
+def test(
+    ckpt_path: str | Path, input: Any = None, *, out: str | Path | None = None, **opening: Any
+) -> dict[str, Any]:
+    """Score the delivered model on labelled rows that it has not seen: `input`, or else the data's test split.
+
+    The other arguments are `validate`'s.
+    """
+    stored = open_model(ckpt_path, needs_data=input is None, **opening)
+    scores, notes = (_test_batches if stored.recipe.task is None else _test_rows)(stored, input)
+    return _record({**scores, "notes": notes}, stored, out)
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it wherever it is imported
+
+
+def _left_out(count: int) -> list[str]:
+    return [f"{count:,} rows are left out of the score, as the model has seen them."] if count else []
+
+
+def _test_rows(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[str]]:
+    """For a built-in data module."""
+    data, models = stored.recipe.data, stored.predictor().models
+    if input is None:
+        trained_with = stored.header["config"]["data"]["init_args"]
+        require(
+            data.hparams["test_fraction"] == trained_with["test_fraction"]
+            and (not data.hparams["test_fraction"] or data.fingerprint() == stored.header["data"]),
+            "the data or its test split differs from the run's, so test rows may be training rows; use --input",
+        )
+    chunks = [data.labelled_test_rows()] if input is None else data.read_input(input, labelled=True)
+    # Rows set aside before training may equal a training row, but they are not training rows.
+    seen = None if input is None and data.hparams["test_fraction"] else stored.checkpoint.get("seen_rows")
+    has_step = has_own_step(models[0].module, "test_step")
+    chunks = list(chunks) if has_step else chunks
+    constant = torch.tensor(data.task.constant, dtype=torch.float64)
+    scores, unseen = _of_rows(stored, "test", chunks, constant, seen)
+    notes = _left_out(int((~unseen).sum()))
+    if has_step:
+        rows = Rows.join(chunks)[np.flatnonzero(unseen)]
+        finished = [TensorDataset(*model.finished((rows.x, rows.targets))) for model in models]
+        logged = _mean_logged(
+            stored, [{"dataloaders": DataLoader(own, data.evaluated_rows)} for own in finished]
+        )
+        notes += [_EACH_FOLDS.format(", ".join(logged.keys() - scores.keys()))] if models[1:] else []
+        scores = {**logged, **scores}
+    require(
+        scores, f"{type(models[0].module).__name__} has no test_step, and no forward that predicts; add one"
+    )
+    return scores, notes
+
+
+def _mean_logged(stored: StoredModel, feeds: list[dict[str, Any]]) -> dict[str, float]:
+    modules = stored.predictor().members
+    logged = [logged_by(stored.recipe, "test", m, **feed) for m, feed in zip(modules, feeds, strict=True)]
+    return {name: float(np.mean([each[name] for each in logged])) for name in logged[0]}
+
+
+def _of_rows(
+    stored: StoredModel, part: str, chunks: Iterable[Rows], constant: Tensor, seen: Tensor | None = None
+) -> tuple[dict[str, float], np.ndarray]:
+    """The scores of labelled chunks of rows, and which rows count, since they are not among the `seen`."""
+    recipe, predictor = stored.recipe, stored.predictor()
+    can_predict = predictor.models[0].layout.entry is not None
+    values = sharded_values(recipe, predictor) or predictor.values if can_predict else torch.clone
+    parts = [(values(rows.x), rows.targets, None if seen is None else row_hashes(rows)) for rows in chunks]
+    require(parts, "no row has a target, so there is nothing to score")
+    predictions, targets, hashes = zip(*parts, strict=True)
+    prediction, target, task = torch.cat(predictions), torch.cat(targets), recipe.task
+    assert task is not None
+    unseen = (
+        np.ones(len(target), dtype=bool) if seen is None else ~leaked(np.concatenate(hashes), seen.numpy())
+    )
+    require(unseen.any(), _SEEN_ALL)
+    prediction, target = prediction[unseen], target[unseen]
+    require(
+        task.metric != "log_rmse" or target.min() > 0,
+        "log_rmse needs targets above 0; set --data.metric rmse",
+    )
+    return _measured(
+        part, prediction, target, task, recipe.data.classes, constant
+    ) if can_predict else {}, unseen
+
+
+def _measured(
+    part: str, values: Tensor, target: Tensor, task: Any, classes: Any, constant: Tensor | None
+) -> dict[str, float]:
+    scores = metrics.all_scores(values, target, task)
+    if task.classify:
+        scores |= metrics.class_scores(values, target, task, classes)
+    baseline = {} if constant is None else metrics.all_scores(constant.expand(len(target), -1), target, task)
+    return prefixed(part, scores) | prefixed(f"{part}_baseline", baseline)
+
+
+def _test_batches(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[str]]:
+    """For data of the user's own. `test_step` runs once, and gets the folds' average from `forward`."""
+    data, predictor = stored.recipe.data, stored.predictor()
+    model, name = predictor.models[0], type(predictor.members[0]).__name__
+    loader = data.own_loader("test_dataloader") if input is None else batches_of(read_arrays(input))
+    batches = loader if isinstance(loader, DataLoader) else []
+    if (seen := stored.checkpoint.get("seen_batch_rows")) is not None and batches:
+        hashes = np.concatenate([batch_hashes(batch) for batch in batches])
+        count = int(leaked(hashes, seen.numpy()).sum())
+        require(not count, f"the model has trained on {count:,} or more of these rows; test it on others")
+    scores: dict[str, float] = {}
+    if (task := model.layout.task) is not None and batches:
+        with torch.no_grad():
+            finished = map(model.finished, batches)
+            pairs = [
+                (mean_of(*(m.outputs(batch) for m in predictor.models)), model.target(None, batch))
+                for batch in finished
+            ]
+        outputs, target = pooled(pairs)
+        if not task.classify or 0 <= target.min() <= target.max() < task.outputs:
+            scores = _measured(
+                "test", model.values(outputs), target, task, list(map(str, range(task.outputs))), None
+            )
+    if not has_own_step(model.module, "test_step"):
+        require(scores, f"{name} has no test_step; add one")
+        return scores, []
+    module, calls = copy.deepcopy(model.module), []
+
+    def average(*args: Any, **kwargs: Any) -> Any:
+        calls.append(None)
+        return predictor.to(module.device)(*args, **kwargs)
+
+    def use_average() -> None:
+        if predictor.models[1:] and model.layout.entry is not None:
+            module.get_submodule(model.layout.entry).forward = average
+
+    feed = data.feeding_test(loader)
+    logged = logged_by(stored.recipe, "test", module, use_average, datamodule=feed)
+    if calls or not predictor.models[1:]:
+        return {**scores, **logged}, []
+    logged = _mean_logged(stored, [{"datamodule": feed}] * len(predictor.models))
+    return {**logged, **scores}, [_EACH_FOLDS.format(", ".join(logged))]
+
+
+def _record(scores: dict[str, Any], stored: StoredModel, out: str | Path | None) -> dict[str, Any]:
+    """Write the scores, beside those of the same model if the folder has them."""
+    if out is None or not stored.recipe.is_main_process:
+        return scores
+    path = Path(out) / METRICS
+    require(
+        not (Path(out) / MODEL).exists() or (Path(out) / MODEL).samefile(stored.path),
+        f"{out} holds the run of another model; choose another --out",
+    )
+    earlier = json.loads(path.read_text()) if path.exists() and (Path(out) / MODEL).exists() else {}
+    kept = {name: value for name, value in earlier.items() if not name.startswith("test")}
+    notes = list(dict.fromkeys([*earlier.get("notes", []), *scores["notes"]]))
+    write_metrics(path, {**earlier, **scores, **kept, "notes": notes})
+    return scores

@@ -1,0 +1,42 @@
+"""`lit-d2l validate`, `test` and `predict`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lit_d2l.api import predicting, scoring
+from lit_d2l.cli.parser import CommandLine
+from lit_d2l.cli.printing import print_scores, say
+
+
+def opening(cli: CommandLine) -> dict[str, Any]:
+    """The checkpoint's own settings, with whatever the user typed on top."""
+    return {"model": cli.options.model, "data": cli.options.data, "trainer": cli.recipe.trainer}
+
+
+def _add_input(parser: Any) -> None:
+    parser.add_argument(
+        "--input",
+        type=str | None,
+        help="A table, or a file of arrays; by default the data set's own test rows.",
+    )
+
+
+def validate(args: Sequence[str]) -> None:
+    cli = CommandLine("validate", args)
+    print_scores(scoring.validate(cli.options.ckpt_path, out=cli.options.out, **opening(cli)))
+
+
+def test(args: Sequence[str]) -> None:
+    cli = CommandLine("test", args, _add_input)
+    print_scores(scoring.test(cli.options.ckpt_path, cli.options.input, out=cli.options.out, **opening(cli)))
+
+
+def predict(args: Sequence[str]) -> None:
+    def add_options(parser: Any) -> None:
+        _add_input(parser)
+        parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV file to write.")
+
+    cli = CommandLine("predict", args, add_options)
+    options = cli.options
+    count = predicting.predict(options.ckpt_path, options.input, options.output, **opening(cli))
+    say(f"Wrote {count:,} predictions to {options.output}")

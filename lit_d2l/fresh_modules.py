@@ -1,0 +1,132 @@
+"""A module for each fold that has learned nothing from any other, whatever form the user gave it in."""
+
+import copy
+import dataclasses
+import inspect
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from lit_d2l.blueprint import Blueprint, require_lightning
+from lit_d2l.errors import require
+from lit_d2l.preferences import Preferences
+from lit_d2l.seeding import seeded
+
+
+def model_blueprint(model: Any) -> Blueprint:
+    """From a class, a function that makes a module, or an instance."""
+    if isinstance(model, nn.Module):
+        return _of_instance(checked(model))
+    require(
+        callable(model) or isinstance(model, Blueprint), "the model must be a LightningModule or its class"
+    )
+    blueprint = model if isinstance(model, Blueprint) else Blueprint.of(model)
+    if not isinstance(blueprint.factory, type):
+        return dataclasses.replace(blueprint, finish=copy.deepcopy)  # a function may close over its layers
+    if issubclass(blueprint.factory, Preferences):  # this checks the settings, and spells out the defaults
+        with seeded(0):
+            recorded = Blueprint.recorded_in(blueprint.build())
+        if recorded and blueprint.settings.keys() <= recorded.settings.keys():
+            return dataclasses.replace(recorded, spelling=_objects_among(blueprint))
+    return blueprint
+
+
+def _objects_among(blueprint: Blueprint) -> dict[str, Any]:
+    return {name: spelt for name, spelt in blueprint.spelling.items() if isinstance(spelt, dict)}
+
+
+def checked(module: Any) -> Any:
+    require_lightning(module)
+    require(isinstance(module, LightningModule), f"the model must be a LightningModule, not {type(module)}")
+    return module
+
+
+def _of_instance(model: LightningModule) -> Blueprint:
+    """An instance may have been trained on these very rows, so only its frozen weights carry over.
+
+    The others come from its constructor. Where they were since set in another way, they are the
+    instance's own in shuffled order, which keeps their distribution and nothing that they learned.
+    """
+    recorded = Blueprint.recorded_in(model)
+    holds_layers = recorded and any(isinstance(value, nn.Module) for value in recorded.settings.values())
+    is_known = recorded is not None and not holds_layers
+    maker = recorded if recorded and is_known else _guessed(model)
+    try:
+        with seeded(0):
+            made = maker.build()
+    except Exception:  # the guess was wrong
+        made = None
+    drawn = {} if made is None else _trainable(made)
+    alike = {name for name, p in _trainable(model).items() if name in drawn and _look_alike(p, drawn[name])}
+    if is_known and made is not None and _has_no_other_layers(model, made):
+        return dataclasses.replace(maker, finish=partial(_made_like, model, made, alike))
+    return Blueprint(partial(_copied, model, maker if alike else None, alike))
+
+
+def _guessed(model: LightningModule) -> Blueprint:
+    """The constructor, with the arguments that the instance keeps under their own names."""
+    known = {**vars(model), **model.hparams}
+    names = [name for name in inspect.signature(type(model)).parameters if name in known]
+    return Blueprint(type(model), {n: known[n] for n in names if not isinstance(known[n], nn.Module)})
+
+
+def _trainable(module: nn.Module) -> dict[str, Tensor]:
+    return {n: p for n, p in module.named_parameters() if p.requires_grad and not nn.parameter.is_lazy(p)}
+
+
+def _has_no_other_layers(model: nn.Module, made: nn.Module) -> bool:
+    """Layers that `setup` made will be made again."""
+    return repr(model) == repr(made) or not any(True for _ in made.parameters())
+
+
+def _look_alike(own: Tensor, drawn: Tensor) -> bool:
+    """Whether the two could be draws from one distribution."""
+    if own.shape != drawn.shape or own.numel() == 0:
+        return False
+    size, drawn_size = (t.detach().double().square().mean().sqrt().item() for t in (own, drawn))
+    if not (size and drawn_size):
+        return size == drawn_size
+    return abs(math.log(size / drawn_size)) < 5 / math.sqrt(own.numel())
+
+
+@torch.no_grad()
+def _made_like(model: nn.Module, usual: nn.Module, alike: set[str], fresh: nn.Module) -> nn.Module:
+    """`fresh`, with whatever was changed in `model` after its constructor had made it as `usual`."""
+    for layer, own, plain in zip(fresh.modules(), model.modules(), usual.modules(), strict=False):
+        for name, value in vars(own).items():
+            if type(value) in (int, float, str) and name[0] != "_" and vars(plain).get(name) != value:
+                setattr(layer, name, value)
+    own_tensors = model.state_dict(keep_vars=True)
+    for name, tensor in fresh.state_dict(keep_vars=True).items():
+        own = own_tensors.get(name)
+        if isinstance(own, Tensor) and name not in alike and not nn.parameter.is_lazy(tensor):
+            if own.shape == tensor.shape:
+                tensor.copy_(own).requires_grad_(own.requires_grad)
+            elif own.requires_grad:
+                alike = alike | {name}  # a search has changed its size
+    return _unlearned(fresh, alike)
+
+
+@torch.no_grad()
+def _copied(model: nn.Module, maker: Blueprint | None, alike: set[str]) -> nn.Module:
+    fresh, drawn = copy.deepcopy(model).cpu().train(), {} if maker is None else _trainable(maker.build())
+    for name in alike:
+        fresh.get_parameter(name).copy_(drawn[name])
+    for layer, own in zip(fresh.modules(), model.modules(), strict=True):
+        layer.training = own.training or not model.training  # a frozen part may be meant to stay in eval mode
+    return _unlearned(fresh, alike)
+
+
+def _unlearned(module: nn.Module, redrawn: set[str]) -> nn.Module:
+    for name, parameter in _trainable(module).items():
+        parameter.grad = None
+        if name not in redrawn:
+            parameter.copy_(parameter.flatten()[torch.randperm(parameter.numel())].view_as(parameter))
+    for layer in module.modules():
+        if hasattr(layer, "reset_running_stats") and all(p.requires_grad for p in layer.parameters()):
+            layer.reset_running_stats()  # type: ignore[operator]
+    return module

@@ -1,0 +1,1 @@
+"""From a recipe, splits and trials to curves, held-out predictions and models."""

@@ -1,0 +1,189 @@
+"""The net for tables: a perceptron beside a linear path, behind learned scales that select the inputs.
+
+It holds several variants side by side. Its activations are `(variants, features, rows)`, so that the first
+layers of all variants are one matmul.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_d2l.models.layers import ACTIVATIONS, Settings, dropout_rate, fill, hidden_widths
+from lit_d2l.task import Task
+
+# Multiples of the learning rate. A layer's is 1 at this many inputs, and goes with their inverse root.
+_USUAL_INPUTS = 64
+_SCALE_RATE, _BIAS_RATE, _LINEAR_RATE = 8.0, 0.8, 0.3
+#: A centred indicator or ramp varies about a quarter as much as a standardised number.
+_INDICATOR_VARIANCE = 0.25
+#: Spreads the first layer's bends over the range of the data.
+_FIRST_BIAS_STD = 0.3
+#: Stands in where a loader does not tell its length.
+_USUAL_ROWS = 1000
+
+
+def by_variant(variants: Sequence[Settings], setting: str | Callable[[Settings], float]) -> Tensor:
+    """`(variants, 1, 1)`."""
+    values = [variant[setting] if isinstance(setting, str) else setting(variant) for variant in variants]
+    return torch.tensor(values, dtype=torch.get_default_dtype()).view(-1, 1, 1)
+
+
+class Linears(nn.Module):
+    """An `nn.Linear` for each variant."""
+
+    def __init__(self, variants: Sequence[Settings], inputs: int, outputs: int, bias: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(len(variants), outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(len(variants), outputs, 1)) if bias else None
+        for weight, settings in zip(self.weight.detach(), variants, strict=True):
+            fill(weight, settings)
+
+    def forward(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
+        """All variants share an `x` of `(inputs, rows)`. A `(variants, 1, inputs)` scale multiplies it."""
+        weight = self.weight if scale is None else self.weight * scale
+        if x.ndim == 3:
+            return torch.bmm(weight, x) if self.bias is None else torch.baddbmm(self.bias, weight, x)
+        tall = weight.flatten(0, 1)
+        product = tall @ x if self.bias is None else torch.addmm(self.bias.flatten(0, 1), tall, x)
+        return product.unflatten(0, weight.shape[:2])
+
+
+class Dropouts(nn.Module):
+    """Dropout at each variant's own rate, from random numbers that they share."""
+
+    rates: Tensor
+
+    def __init__(self, rates: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("rates", rates, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        is_kept = (torch.rand(x.shape[-2:], device=x.device, dtype=torch.float32) - self.rates).ceil()
+        return x * (is_kept * torch.where(self.rates < 1, 1 / (1 - self.rates), 0)).to(x.dtype)
+
+
+class Block(nn.Module):
+    """One hidden layer, as `layers.Hidden`."""
+
+    def __init__(self, variants: Sequence[Settings], layer: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        settings, rates = variants[0], by_variant(variants, lambda variant: dropout_rate(variant, layer))
+        self.linear = Linears(variants, inputs, outputs, settings["bias"] and not settings["batch_norm"])
+        self.norm = nn.BatchNorm1d(len(variants) * outputs) if settings["batch_norm"] else None
+        self.activation = ACTIVATIONS[settings["activation"]]()
+        self.dropout = Dropouts(rates)
+        self.is_residual = settings["residual"] and inputs == outputs
+
+    def forward(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
+        hidden = self.linear(x, scale)
+        if self.norm is not None:
+            hidden = self.norm(hidden.flatten(0, 1)[None]).view_as(hidden)
+        hidden = self.dropout(self.activation(hidden))
+        return hidden + x if self.is_residual else hidden
+
+
+class TableNet(nn.Module):
+    """Each input is multiplied by its own scale and its column's, which an L1 penalty draws to zero.
+
+    The scales are folded into the first weights, so that the variants go on sharing one batch.
+
+    Attributes:
+        blend: Each variant's share in the output.
+    """
+
+    gain: Tensor
+    deep_gain: Tensor
+    input_l1: Tensor
+    column_l1: Tensor
+    input_noise: Tensor | None
+    columns: Tensor
+    blend: Tensor
+
+    def __init__(self, variants: Sequence[Settings], task: Task, shares: Sequence[float]) -> None:
+        super().__init__()
+        settings, count, self.classify = variants[0], len(variants), task.classify
+        columns = torch.tensor(task.columns) if task.columns else torch.arange(task.inputs)
+        widths, rates = [task.inputs, *hidden_widths(settings)], by_variant(variants, "input_dropout")
+        self.input_scale = nn.Parameter(torch.ones(count, 1, task.inputs))
+        self.column_scale = nn.Parameter(torch.ones(count, 1, int(columns.max()) + 1))
+        self.dropout = Dropouts(rates) if rates.any() else None
+        self.hidden = nn.ModuleList(Block(variants, n, *widths[n : n + 2]) for n in range(len(widths) - 1))
+        self.output = Linears(variants, widths[-1], task.outputs, settings["bias"])
+        self.skip = Linears(variants, task.inputs, task.outputs, bias=False) if self.hidden else None
+        is_ramp, rows = torch.arange(task.inputs) >= task.inputs - task.ramps, task.rows or _USUAL_ROWS
+        noise = by_variant(variants, "input_noise")
+        for name, values in {
+            "gain": torch.where(is_ramp, by_variant(variants, "ramp_gain"), 1),
+            "deep_gain": by_variant(variants, "deep_gain"),
+            "input_l1": by_variant(variants, "input_l1") / rows,
+            "column_l1": by_variant(variants, "column_l1") / rows,
+            "input_noise": noise if noise.any() else None,
+            "columns": columns,
+        }.items():
+            self.register_buffer(name, values, persistent=False)
+        self.register_buffer("blend", torch.tensor(shares, dtype=self.gain.dtype) / sum(shares))
+        self._variance = task.numbers + _INDICATOR_VARIANCE * (task.inputs - task.numbers)
+        self._start(variants)
+
+    def _layers(self) -> list[tuple[Linears, float]]:
+        """The perceptron's layers, each with the summed variance of its inputs."""
+        layers = [layer for layer in self.modules() if isinstance(layer, Linears) and layer is not self.skip]
+        return [(layer, layer.weight.shape[2] if n else self._variance) for n, layer in enumerate(layers)]
+
+    @torch.no_grad()
+    def _start(self, variants: Sequence[Settings]) -> None:
+        if self.skip is not None:
+            self.skip.weight.zero_()
+        *hidden, (output, _) = self._layers()
+        if variants[0]["own_init"]:  # the weights were drawn from N(0, 1)
+            output.weight.zero_()
+            for layer, variance in hidden:
+                layer.weight.div_(math.sqrt(variance))
+        if hidden:
+            first = hidden[0][0]
+            first.weight.mul_(by_variant(variants, "init_gain"))
+            if first.bias is not None and variants[0]["own_init"]:
+                first.bias.normal_(std=_FIRST_BIAS_STD)
+
+    def groups(self) -> list[tuple[list[Any], float, float, float]]:
+        """Parameters, with their multiples of the learning rate, the decay and the shrinking."""
+        rates = {layer: math.sqrt(_USUAL_INPUTS / variance) for layer, variance in self._layers()}
+        rates[self.skip or self.output] = _LINEAR_RATE * next(iter(rates.values()))
+        groups = [([layer.weight], rate, 1.0, 1.0) for layer, rate in rates.items()]
+        groups += [([self.input_scale], _SCALE_RATE, 0, 0.5), ([self.column_scale], _SCALE_RATE, 0, 0)]
+        placed = {id(parameter) for parameters, *_ in groups for parameter in parameters}
+        return [*groups, ([p for p in self.parameters() if id(p) not in placed], _BIAS_RATE, 0, 0)]
+
+    def penalty(self) -> Tensor:
+        """The L1 penalties on the scales, summed over the variants."""
+        return (self.input_l1 * self.input_scale.abs()).sum() + (
+            self.column_l1 * self.column_scale.abs()
+        ).sum()
+
+    def each(self, x: Tensor) -> Tensor:
+        """`(rows, ...)` to every variant's own `(variants, outputs, rows)`."""
+        x = x.flatten(1).T
+        if self.training and self.input_noise is not None:
+            x = x + torch.randn_like(x) * self.input_noise
+        if self.dropout is not None:
+            x = self.dropout(x)
+        scale = self.input_scale * self.column_scale.index_select(2, self.columns) * self.gain
+        if self.skip is None:
+            return self.output(x, scale)
+        hidden = x
+        for depth, block in enumerate(self.hidden):
+            hidden = block(hidden, None if depth else scale)
+        return self.skip(x, scale) + self.output(hidden) * self.deep_gain
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The blend, as `(rows, outputs)`. Classes are blended as probabilities, and given as their logarithms."""
+        outputs = self.each(x)
+        if len(self.blend) == 1:
+            return outputs[0].T
+        blend = ((outputs.softmax(1) if self.classify else outputs) * self.blend[:, None, None]).sum(0).T
+        return blend.clamp(min=torch.finfo(blend.dtype).tiny).log() if self.classify else blend

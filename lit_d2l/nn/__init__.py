@@ -1,1 +1,0 @@
-"""Layers, initialisers, losses and optimizers for stacks of members: plain torch."""

@@ -1,0 +1,1 @@
+"""Trained models, which map raw rows to values."""

@@ -1,0 +1,170 @@
+"""The delivered model: the average of one trial's models."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from lit_d2l.data.arrays import BATCH_SIZE, batches_of, conformed, read_arrays
+from lit_d2l.data.base import RowsDataModule
+from lit_d2l.errors import require
+from lit_d2l.predictors.layout import as_rows
+from lit_d2l.predictors.model import Model
+from lit_d2l.stack.member import call_step, overrides
+
+
+def average_of(models: Sequence[Model]) -> "Predictor":
+    return (Predictor if models[0].statistics is None else RowsPredictor)(models)
+
+
+def mean_of(*outputs: Any) -> Any:
+    """Whole numbers are labels, which take a vote."""
+    if len(outputs) == 1 or not isinstance(outputs[0], Tensor):
+        return outputs[0]
+    stacked = torch.stack(outputs)
+    return stacked.mean(0) if stacked.is_floating_point() else stacked.long().mode(0).values.to(stacked.dtype)
+
+
+def has_own_step(module: Any, name: str) -> bool:
+    return overrides(module, name) and not hasattr(getattr(module, name), "restates_forward")
+
+
+class Predictor(LightningModule):
+    """Called as its modules are, it gives the mean of their outputs. Where there is one, it has its attributes.
+
+    Attributes:
+        members: The trained modules.
+    """
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        super().__init__()
+        self.models, self.members = list(models), nn.ModuleList(model.module for model in models)
+        self.eval()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or len(self.__dict__.get("models", ())) != 1:
+                raise
+            return getattr(self.members[0], name)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        entry = self.models[0].layout.entry or ""
+        return pytree.tree_map(mean_of, *(m.get_submodule(entry)(*args, **kwargs) for m in self.members))
+
+    @torch.no_grad()
+    def predict(self, source: Any) -> Any:
+        """`(rows, outputs)` for a tensor of inputs, a Dataset or a DataLoader."""
+        if isinstance(source, Tensor | np.ndarray):
+            return torch.cat([self._of_inputs(x).cpu() for x in self._conformed(source).split(BATCH_SIZE)])
+        return torch.cat([self._of_batch(batch).cpu() for batch in batches_of(source)])
+
+    def _conformed(self, source: Any) -> Tensor:
+        model = self.models[0]
+        given = [each for each in model.layout.inputs if "path" in each]
+        hooks = ("on_before_batch_transfer", "on_after_batch_transfer")
+        is_changed = any(
+            overrides(owner, hook)
+            for owner in (model.module, model.data and model.data.hook_owner or model.module)
+            for hook in hooks
+        )
+        require(
+            model.layout.entry is None or (len(given) == 1 and not is_changed),
+            f"{type(model.module).__name__} reads whole batches; give it a Dataset or a DataLoader",
+        )
+        return (
+            conformed(source, given[0].get("dtype"), given[0].get("shape"))
+            if given
+            else torch.as_tensor(source)
+        )
+
+    def _of_inputs(self, x: Tensor) -> Tensor:
+        x, layout = x.to(self.device), self.models[0].layout
+        if layout.entry is None and has_own_step(self.members[0], "predict_step"):
+            return self._of_batch(x)
+        for key in reversed(next((each["path"] for each in layout.inputs if "path" in each), ())):
+            x = {key: x}  # type: ignore[assignment]
+        return mean_of(*(model.outputs(x) for model in self.models))
+
+    def _of_batch(self, batch: Any) -> Tensor:
+        model = self.models[0]
+        if has_own_step(model.module, "predict_step"):
+            finished = model.finished(batch)
+            return mean_of(*(as_rows(call_step(m, "predict_step", finished, 0)) for m in self.members))
+        if isinstance(batch, Tensor):
+            return self._of_inputs(self._conformed(batch))
+        finished = model.finished(batch)
+        for each in model.layout.inputs:
+            if "dtype" in each and len(each["path"]) == 1:
+                finished = dict(finished if isinstance(finished, Mapping) else enumerate(finished))
+                require(each["path"][0] in finished, f"the batches lack their part {each['path'][0]!r}")
+                finished[each["path"][0]] = conformed(finished[each["path"][0]], each["dtype"], None)
+        return mean_of(*(model.outputs(finished) for model in self.models))
+
+    def frames(self, source: Any, share_out: Callable[..., Any] | None = None) -> Iterator[pd.DataFrame]:
+        """What the `predict` command writes; by default for the data module's `predict_dataloader`."""
+        source = self.models[0].data.own_loader("predict_dataloader") if source is None else source
+        yield numbered_columns("prediction", self.predict(read_arrays(source)))
+
+
+class RowsPredictor(Predictor):
+    """For a built-in data module. It maps raw rows to values in the target's units, or class probabilities."""
+
+    @property
+    def data(self) -> RowsDataModule:
+        return self.models[0].data
+
+    def forward(self, x: Tensor) -> Tensor:
+        return mean_of(*(model(x) for model in self.models))
+
+    @torch.no_grad()
+    def values(self, x: Tensor) -> Tensor:
+        """`forward` for any number of rows, in bounded memory, with the result on the CPU."""
+        size, whole = 4 * self.data.evaluated_rows, torch.empty(0)
+        for start in range(0, max(len(x), 1), size):
+            block = self._delivered(x[start : start + size].to(self.device))
+            if not start:  # many small tensors would fragment the heap
+                whole = torch.empty(len(x), block.shape[1], dtype=block.dtype)
+            whole[start : start + size] = block
+        return whole
+
+    def _delivered(self, x: Tensor) -> Tensor:
+        """A module's own `predict_step` gives numbers on the training scale. Classes need `forward`."""
+        model = self.models[0]
+        if not has_own_step(model.module, "predict_step") or (
+            self.data.classes and model.layout.entry is not None
+        ):
+            return self(x)
+        outputs = (
+            call_step(model.module, "predict_step", [*model.finished((x,))], 0) for model in self.models
+        )
+        return mean_of(*(model.values(as_rows(own)) for model, own in zip(self.models, outputs, strict=True)))
+
+    def predict(self, source: Any = None) -> Any:
+        """Predict a file, a DataFrame, a dict or a list of dicts; by default, the data set's own test rows.
+
+        Returns:
+            A row for each row: the id if there is one, the target, and each class's probability. For data
+            that is no table, a tensor, a Dataset or a DataLoader of raw rows gives `(rows, outputs)`.
+        """
+        if source is not None and not self.data.reads_tables:
+            return torch.cat([self.values(rows.x) for rows in self.data.read_input(source, labelled=False)])
+        frame = pd.concat(self.frames(source), ignore_index=True)
+        return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame
+
+    def frames(self, source: Any, share_out: Callable[..., Any] | None = None) -> Iterator[pd.DataFrame]:
+        """`predict`, a chunk of the source at a time."""
+        data = self.data
+        for rows in [data.rows_to_predict()] if source is None else data.read_input(source, labelled=False):
+            yield data.describe_predictions((share_out or self.values)(rows.x), rows.ids, data.target_name)
+
+
+def numbered_columns(name: str, values: Tensor) -> pd.DataFrame:
+    names = [name] if values.shape[1] == 1 else [f"{name}_{n}" for n in range(values.shape[1])]
+    return pd.DataFrame((values.float() if values.dtype == torch.bfloat16 else values).numpy(), columns=names)

@@ -1,0 +1,1 @@
+"""The run folder: claiming and resuming it, its model file, and trust."""

@@ -1,0 +1,33 @@
+"""A run's verdict and its report."""
+
+from pathlib import Path
+
+from lit_d2l.data.table import TableDataModule
+from lit_d2l.report.columns import likely_leaks
+from lit_d2l.report.diagnosis import diagnose
+from lit_d2l.report.reproducing import command_for
+from lit_d2l.selection.result import Result
+
+_LEAKS_NAMED = 5
+
+
+def add_diagnosis(result: Result) -> None:
+    """Put the verdict, and any likely leaks, among the result's metrics."""
+    diagnosis, data = diagnose(result), result.outcome.recipe.data
+    result.extras |= {
+        "diagnosis": diagnosis.verdict,
+        "evidence": diagnosis.evidence,
+        "advice": diagnosis.advice,
+    }
+    if isinstance(data, TableDataModule) and (leaks := likely_leaks(data)):
+        result.extras["likely_leaks"] = leaks
+        result.notes.append(
+            f"A likely leak: {', '.join(map(repr, leaks[:_LEAKS_NAMED]))} alone nearly determines "
+            "the target. Leave out, with --data.drop, whatever will not be known when you predict."
+        )
+
+
+def write_report(path: Path, result: Result, config: Path) -> None:
+    from lit_d2l.report.run_page import write_run_page  # matplotlib is slow to import
+
+    write_run_page(path, result, command_for(result.command, config))

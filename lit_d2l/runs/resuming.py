@@ -1,0 +1,63 @@
+"""Whether a command may go on in a run folder."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lit_d2l.errors import UsageError, require
+from lit_d2l.plain_values import flatten
+
+_MORE_EPOCHS = ("trainer.max_epochs", "trainer.max_steps")
+_MORE_TRIALS = ("search.trials", "search.minutes")
+# Where the data lies may change, since its content is checked.
+_MAY_CHANGE = (
+    "data.path",
+    "data.root",
+    "data.test_path",
+    "trainer.enable_progress_bar",
+    "search.grace_seconds",
+    "cv.stack",
+)
+
+
+def _may_grow(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """A search gets no more epochs, since its finished trials could not be compared with the new ones."""
+    return _MORE_TRIALS if "search" in config else _MORE_EPOCHS
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted settings that stay the same for as long as a run lasts."""
+    return {name: value for name, value in flatten(config) if name not in _MAY_CHANGE + _may_grow(config)}
+
+
+def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    """Refuse to go on with other settings or data. Return whether more epochs or trials are asked for."""
+    advice = "repeat its settings, or choose another --out"
+    require(saved["command"] == wanted["command"], f"{folder} holds a run of {saved['command']}; {advice}")
+    before, now = dict(flatten(saved["config"])), dict(flatten(wanted["config"]))
+    changed = [
+        n for n in dict.fromkeys([*now, *before]) if before.get(n) != now.get(n) and n not in _MAY_CHANGE
+    ]
+    for name in changed:
+        old, new = before.get(name), now.get(name)
+        if name not in _may_grow(wanted["config"]) or not _is_more(name, old, new):
+            raise UsageError(f"{folder} was run with {name} {old!r}, not {new!r}; {advice}")
+    require(
+        saved["data"] == wanted["data"], f"the data has changed since {folder} was run; choose another --out"
+    )
+    require(
+        saved.get("details", wanted["details"]) == wanted["details"],  # format 1 has none
+        f"the module, the data, a callback or the splitter has changed since {folder} was run; choose another --out",
+    )
+    return bool(changed)
+
+
+def _is_more(name: str, old: float | None, new: float | None) -> bool:
+    if name in _MORE_TRIALS and None in (old, new):
+        return True  # one kind of budget takes the place of another
+    return _as_limit(new) > _as_limit(old)
+
+
+def _as_limit(value: float | None) -> float:
+    return math.inf if value is None or value == -1 else value

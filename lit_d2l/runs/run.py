@@ -1,0 +1,228 @@
+"""The run folder: claiming it, refusing to mix two runs in it, and filling it."""
+
+import contextlib
+import json
+import math
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from lit_d2l.data.tables import write_csv
+from lit_d2l.digests import digest
+from lit_d2l.errors import DivergedError, UsageError, require
+from lit_d2l.files import PARTIAL_SUFFIX, write_file, writing
+from lit_d2l.learners.outcome import mean_curves
+from lit_d2l.plain_values import describe, flatten
+from lit_d2l.recipe import Recipe
+from lit_d2l.runs import reporting
+from lit_d2l.runs.model_files import StoredModel, write_model
+from lit_d2l.storage.checkpoints import read_checkpoint
+from lit_d2l.runs.resuming import check_resumable
+from lit_d2l.selection.result import Result
+from lit_d2l.storage.events import EventLog
+from lit_d2l.storage.journal import LAST, STACKS, Journal
+
+CONFIG, METRICS, MODEL, REPORT = "config.yaml", "metrics.json", "model.ckpt", "report.html"
+TRIALS, BEST = "trials.csv", "best.yaml"
+_MARK = "# Written by lit-d2l. Give it to --config to run the same again.\n"
+_OUR_FILES = (CONFIG, METRICS, MODEL, LAST, "oof.csv", TRIALS, BEST, "study.csv", REPORT)
+
+
+def new_run_folder(command: str) -> Path:
+    return Path("runs") / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{command}_{secrets.token_hex(2)}"
+
+
+def write_config(path: Path, config: Mapping[str, Any], comment: str = "") -> None:
+    write_file(path, _MARK + comment + yaml.safe_dump(dict(config), sort_keys=False))
+
+
+def write_metrics(path: Path, metrics: Mapping[str, Any]) -> None:
+    write_file(path, json.dumps(_finite(metrics), indent=2, allow_nan=False) + "\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Run:
+    """One command's work. Without a folder, or on a finished run, nothing is written.
+
+    Attributes:
+        config: What `config.yaml` holds.
+        writes_to: The folder, if this process is to write there.
+    """
+
+    def __init__(
+        self,
+        folder: Path | None,
+        command: str,
+        recipe: Recipe,
+        config: dict[str, Any],
+        started: float,
+        splitter: Any,
+    ) -> None:
+        self.folder, self.config, self.recipe = folder, config, recipe
+        self.journal = Journal(folder, recipe.is_main_process, started)
+        self.journal.has_folds, self.writes_to = command != "fit", None
+        if folder is None:
+            return
+        details = digest(splitter, recipe.details())
+        self.journal.header = {
+            "command": command,
+            "config": config,
+            "data": recipe.data.fingerprint(),
+            "details": details,
+        }
+        if self.journal.saved_header is not None:
+            is_extended = check_resumable(folder, self.journal.saved_header, self.journal.header)
+            if self.journal.saved_header.get("finished") and not is_extended:
+                self.journal.writable = False
+        elif recipe.is_main_process:
+            _check_unused(folder)
+        if self.journal.writable:
+            self.writes_to = folder
+            for leftover in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            write_config(folder / CONFIG, config)
+            if command in ("fit", "cv") and self._logs_events:
+                self.journal.events = EventLog(folder, has_sub_runs=command != "fit")
+
+    @property
+    def _logs_events(self) -> bool:
+        return self.recipe.flags.get("logger") is not False
+
+    @property
+    def seconds(self) -> float:
+        """The time spent so far; for a run that was already finished, the time that it took."""
+        saved = self.journal.saved_header
+        return saved["seconds"] if self.writes_to is None and saved is not None else self.journal.seconds
+
+    def deliver(self, result: Result) -> Result:
+        """Write a result's files, and mark the run as finished."""
+        folder, result.out = self.writes_to, self.folder
+        if folder is not None:
+            if result.command != "fit":
+                write_csv(folder / "oof.csv", [result.oof])
+            if self._logs_events:
+                self._write_events(folder, result)
+            self.journal.save()
+            write_model(folder / MODEL, result, self.journal.header)
+        elif self.folder is not None and result.command == "tune" and self.journal.saved_header:
+            self._recall_search(self.folder, result)
+        result.extras["seconds"] = self.seconds
+        reporting.add_diagnosis(result)
+        self.finish(
+            result.metrics, lambda folder: reporting.write_report(folder / REPORT, result, folder / CONFIG)
+        )
+        return result
+
+    def _recall_search(self, folder: Path, result: Result) -> None:
+        """A finished search trains its best trial again, and one of format 1 gets other initial weights."""
+        if (self.journal.saved_header or {}).get("format") == 1 and (folder / METRICS).exists():
+            stored, recipe = json.loads((folder / METRICS).read_text()), result.delivered.recipe
+            result.scores.mean |= {name: stored[name] for name in result.mean if stored.get(name) is not None}
+            result.scores.folds = stored["folds"]
+            result.model = (
+                StoredModel(folder / MODEL, read_checkpoint(folder / MODEL), recipe)
+                .with_own_data()
+                .predictor()
+            )
+
+    def finish(self, metrics: Mapping[str, Any], write_report: Callable[[Path], None]) -> None:
+        if self.writes_to is not None:
+            write_metrics(self.writes_to / METRICS, metrics)
+            write_report(self.writes_to)
+            self.journal.header["finished"] = True
+            self.journal.save()
+
+    def _write_events(self, folder: Path, result: Result) -> None:
+        events = self.journal.events or EventLog(folder, has_sub_runs=True)
+        for bags in result.outcome.by_fold():
+            events.write_fold(bags[0].split.fold, mean_curves([member.curves for member in bags]))
+        events.write_run(result.outcome.curves())
+        config = result.outcome.recipe.config()
+        settings = dict(
+            flatten({"model": config["model"], "data": config["data"], "seed": config["seed_everything"]})
+        )
+        objective = result.scores.objective
+        finals = {
+            name: result.mean[name]
+            for name in (objective.name, objective.training_name)
+            if name in result.mean
+        }
+        events.write_result(settings, finals)
+
+
+#: Called once the data is read, before any training.
+OnStart = Callable[[Run], None] | None
+
+
+@contextlib.contextmanager
+def open_run(
+    out: str | Path | None, command: str, recipe: Recipe, on_start: OnStart, **sections: Any
+) -> Iterator[Run]:
+    """Start the clock, read the data and claim the folder. `sections` join the recipe's configuration."""
+    started = time.perf_counter()
+    config = {**recipe.config(), **describe(sections)}
+    folder = None if out is None else Path(out).expanduser()
+    with contextlib.ExitStack() as stack:
+        if folder is not None and recipe.is_main_process:
+            stack.enter_context(_locked(folder))
+        run = Run(folder, command, recipe, config, started, getattr(sections.get("cv"), "splitter", None))
+        try:
+            if on_start is not None:
+                on_start(run)
+            yield run
+        except (UsageError, DivergedError) as error:
+            if run.writes_to is not None and not (run.writes_to / METRICS).exists():
+                _forget_failure(run.writes_to, error)
+            raise
+
+
+def _forget_failure(folder: Path, error: Exception) -> None:
+    """Leave the folder free for the corrected command."""
+    if isinstance(error, DivergedError):
+        shutil.rmtree(folder / STACKS, ignore_errors=True)
+        (folder / LAST).unlink(missing_ok=True)
+    elif not (folder / LAST).exists():
+        (folder / CONFIG).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / ".lock")
+    with writing(folder):
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"another run is using {folder}; wait for it, or choose another --out") from None
+    try:
+        yield
+    finally:
+        if is_new and [path.name for path in folder.iterdir()] == [".lock"]:
+            (folder / ".lock").unlink()
+            folder.rmdir()
+        lock.release()
+
+
+def _check_unused(folder: Path) -> None:
+    """A run that was killed before its first checkpoint has nothing to lose; anything else has."""
+    present = [name for name in _OUR_FILES if (folder / name).exists()]
+    is_ours = CONFIG in present and (folder / CONFIG).read_bytes().startswith(_MARK.encode())
+    require(
+        not present or (is_ours and METRICS not in present and MODEL not in present),
+        f"{folder} already holds {', '.join(present)}, and no {LAST} to go on from; choose another --out",
+    )

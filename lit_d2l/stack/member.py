@@ -1,0 +1,193 @@
+"""One copy of a module, and records of its steps."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+from torch import Tensor, nn
+
+from lit_d2l.batches import Part, Unknown
+from lit_d2l.errors import Unstackable
+from lit_d2l.stack.graph import Graph
+from lit_d2l.stack.logs import Logged
+from lit_d2l.stack.optimizers import Optimization
+from lit_d2l.stack.python_state import State, Watch
+from lit_d2l.stack.tracing import Tracer
+
+_CALLED = {"setup", "prepare_data", "configure_model", "on_after_backward", "on_before_optimizer_step"}
+_CALLED |= {"on_train_batch_end"}
+_HOOKS = [
+    name
+    for name in (*vars(ModelHooks), *vars(DataHooks), *vars(CheckpointHooks))
+    if not (name.startswith(("_", "on_test", "on_predict")) or name.endswith("dataloader") or name in _CALLED)
+]
+_HOOKS += ["backward", "optimizer_step", "optimizer_zero_grad", "lr_scheduler_step", "log", "log_dict"]
+_HOOKS += ["configure_gradient_clipping", "clip_gradients"]
+_HOOKS += ["training_epoch_end", "validation_epoch_end"]  # which Lightning refuses
+
+
+def overrides(module: Any, name: str, parent: type = LightningModule) -> bool:
+    return name in vars(module) or getattr(type(module), name, None) is not getattr(parent, name, None)
+
+
+def call_step(module: Any, hook: str, batch: Any, index: Any) -> Any:
+    step = getattr(module, hook)
+    return step(batch, index) if is_param_in_hook_signature(step, "batch_idx", min_args=2) else step(batch)
+
+
+@dataclass
+class Step:
+    """A record of one step. The graph's inputs are the module's tensors, then the batch's, then any others.
+
+    Attributes:
+        numbers: The scalars in it that members may differ in.
+        key: Equal for steps that can run side by side.
+        size: The bytes that it makes.
+    """
+
+    graph: Graph
+    numbers: list[Any]
+    logged: Logged
+    outputs: list[Any] = field(default_factory=list)
+    key: Any = None
+    size: int = 0
+
+
+class Member:
+    """A module that has been set up, with its optimizer."""
+
+    def __init__(self, module: Any, trainer: Trainer) -> None:
+        """`trainer` is idle, and only tells the precision, the device and the clipping."""
+        if hook := next((hook for hook in _HOOKS if overrides(module, hook)), None):
+            raise Unstackable(f"overrides {hook}")
+        if is_param_in_hook_signature(module.training_step, "dataloader_iter", explicit=True):
+            raise Unstackable("takes the loader's iterator")
+        if not module.automatic_optimization:
+            raise Unstackable("does its own optimization")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise Unstackable("has lazy layers")
+        if any(
+            type(held) not in (Tensor, nn.Parameter) for held in module.state_dict(keep_vars=True).values()
+        ):
+            raise Unstackable("has state that is no plain tensor")
+        self.module, self._trainer = trainer.precision_plugin.convert_module(module), trainer
+        if trainer.strategy.root_device.type != "cpu":
+            module.to(trainer.strategy.root_device)
+        self.optimization = Optimization(module)
+        module.trainer = Unknown("the Trainer, or its epoch, step or logger")
+        self._steps: dict[Any, Step] = {}
+
+    @cached_property
+    def state(self) -> State:
+        return State(self.module)
+
+    @cached_property
+    def traits(self) -> Any:
+        """Equal for the members of a trial whose Python would do the same, so that one record serves them."""
+        groups = [
+            {k: v for k, v in g.items() if k != "params"} for g in self.optimization.optimizer.param_groups
+        ]
+        rates = State([groups, [vars(config.scheduler) for config in self.optimization.configs]])
+        return self.state.key, rates.key, self.trained
+
+    def check_schedulers(self) -> None:
+        with _blamed_on(type(self.module).__name__):
+            self.optimization.check_schedulers(self.module)
+
+    @cached_property
+    def trained(self) -> list[int]:
+        """The places of the optimizer's parameters among the module's tensors."""
+        places = {id(tensor): place for place, tensor in enumerate(self.state.tensors)}
+        given = [p for group in self.optimization.optimizer.param_groups for p in group["params"]]
+        if not all(id(parameter) in places for parameter in given):
+            raise Unstackable("the optimizer has parameters that the module does not hold")
+        return [places[id(parameter)] for parameter in given]
+
+    def step(self, hook: str, part: Part | None = None) -> Step:
+        """The record of "training_step" with its backward pass, "on_train_batch_end" or "validation_step"."""
+        shapes = hook, part and tuple(tensor.shape[1:] for tensor in part.tensors)
+        if shapes not in self._steps:
+            with _blamed_on(f"{type(self.module).__name__}.{hook}"):
+                self._steps[shapes] = self._record(getattr(self, f"_{hook}"), part)
+        return self._steps[shapes]
+
+    def _record(self, run: Callable[[Any], list[Any]], part: Part | None) -> Step:
+        module, tensors = self.module, self.state.tensors
+        batch = (
+            [tensor[0].clone(memory_format=torch.contiguous_format) for tensor in part.tensors]
+            if part
+            else []
+        )
+        tracer = Tracer([*tensors, *batch], len(tensors))
+        logged = Logged(tracer, self.state.metrics, batch, is_training=run != self._validation_step)
+        vars(module)["log"] = logged.log
+        watch = Watch(module, logged.on_metric)
+        tracer.known = watch.state.tensors
+        try:
+            with tracer.tracing(), watch.watching():
+                outputs = run(
+                    part.build(list(map(self._trainer.precision_plugin.convert_input, batch)))
+                    if part
+                    else None
+                )
+                step = Step(tracer.graph, [], logged, [t if t is None else tracer.value(t) for t in outputs])
+        finally:
+            del module.log
+            for tensor in tensors:
+                tensor.grad = None
+        step.graph.prune([step.outputs, logged.values])
+        step.numbers, step.size = tracer.lift_numbers(), tracer.bytes_made()
+        step.key = tracer.key([step.outputs, logged.key()])
+        logged.close()
+        return step
+
+    def _training_step(self, batch: Any) -> list[Any]:
+        module, trainer = self.module, self._trainer
+        with torch.enable_grad():
+            with trainer.precision_plugin.train_step_context():
+                output = call_step(module, "training_step", batch, Unknown("batch_idx"))
+            loss = output.get("loss") if isinstance(output, dict) else output
+            if not isinstance(loss, Tensor):
+                raise Unstackable("returns no loss")
+            loss.backward()
+            module.on_after_backward()
+            module.on_before_optimizer_step(Unknown("the optimizer"))
+        parameters = [self.state.tensors[place] for place in self.trained]
+        if limit := trainer.gradient_clip_val:
+            by_value = trainer.gradient_clip_algorithm == "value"
+            (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(
+                parameters, limit, foreach=False
+            )
+        return [loss.detach().sum(), *(parameter.grad for parameter in parameters)]
+
+    def _on_train_batch_end(self, _: Any) -> list[Any]:
+        with torch.enable_grad():
+            self.module.on_train_batch_end(
+                Unknown("the step's output"), Unknown("the batch"), Unknown("batch_idx")
+            )
+        return []
+
+    def _validation_step(self, batch: Any) -> list[Any]:
+        modes = [(layer, layer.training) for layer in self.module.modules()]
+        try:
+            with torch.no_grad(), self._trainer.precision_plugin.val_step_context():
+                self.module.eval()
+                call_step(self.module, "validation_step", batch, Unknown("batch_idx"))
+        finally:
+            for layer, mode in modes:
+                layer.training = mode
+        return []
+
+
+@contextlib.contextmanager
+def _blamed_on(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except Unstackable as cause:
+        raise Unstackable(f"{culprit} {cause}") from None

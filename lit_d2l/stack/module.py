@@ -1,0 +1,199 @@
+"""The stack: a LightningModule that trains folds × trials of another."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import Tensor
+
+from lit_d2l.batches import Feed, Part
+from lit_d2l.errors import Unstackable
+from lit_d2l.stack.batching import Batcher, are_equal
+from lit_d2l.stack.graph import Recorder, Value
+from lit_d2l.stack.logs import Entry, Logbook, Page, Scores
+from lit_d2l.stack.member import Member, Step
+from lit_d2l.stack.noise import Noise
+from lit_d2l.stack.optimizers import StackOptimizer
+from lit_d2l.stack.program import Program
+
+#: The mean of the losses that `training_step` returned, among an epoch's scores.
+LOSS = "returned loss"
+
+
+class Stack(LightningModule):
+    """Each of its "batches" is the number of an epoch, since Lightning's step costs more than a small model's.
+
+    Args:
+        members: Fold by fold, and within a fold trial by trial.
+        twins: For each member, the one whose records stand for it.
+        first: A batch of the first fold.
+
+    Attributes:
+        weights: What training changes, by its name in a member's `state_dict`, each as `(members, ...)`.
+        training_scores, validation_scores: What each member logged in the latest epoch.
+    """
+
+    def __init__(
+        self, members: Sequence[Member], twins: Sequence[Member], folds: int, noise: Noise, first: Part
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.members, self.noise, self._twins, self._trials = members, noise, twins, len(members) // folds
+        lead = members[0]
+        self._has_ending = bool(self._steps("on_train_batch_end")[0].graph.nodes)
+        changing = set(lead.trained)
+        for step in (lead.step("training_step", first), lead.step("on_train_batch_end")):
+            changing |= {n for n, value in enumerate(step.graph.inputs) if value in step.graph.written}
+        self._tensors: list[Any] = []
+        for place, own in enumerate(zip(*(member.state.tensors for member in members), strict=True)):
+            is_shared = place not in changing and are_equal(own)
+            self._tensors.append((is_shared, own[0].detach() if is_shared else torch.stack(own).detach()))
+        names = {id(t): name for name, t in reversed(lead.module.state_dict(keep_vars=True).items())}
+        self._places = {names.get(id(t), ""): n for n, t in enumerate(lead.state.tensors) if n in changing}
+        if "" in self._places:
+            raise Unstackable("a step changes a tensor that is in no checkpoint")
+        self.weights: dict[str, Tensor] = {name: self._tensors[n][1] for name, n in self._places.items()}
+        self._parameters_in_order = [self._tensors[place][1] for place in lead.trained]
+        own = [
+            member if member.optimization.watches else twin
+            for member, twin in zip(members, twins, strict=True)
+        ]
+        self.optimizer = StackOptimizer([member.optimization for member in own], self._parameters_in_order)
+        self._logbook = Logbook([member.state.metrics for member in members], first.tensors[0].device)
+        self._programs: dict[Any, Callable[..., list[Any]]] = {}
+        self.logged_by_epoch: set[str] = set()
+        self.logged_metrics: dict[str, Any] = {}
+
+    def feed(self, training: Feed, batches: int, validation: Feed | None) -> None:
+        self._training, self._batches, self._validation = training, batches, validation
+
+    def training_step(self, epoch: int) -> None:
+        self.noise.begin(epoch + 1)
+        with torch.no_grad():  # the backward pass is in the programs
+            for count, parts in enumerate(self._training.epoch(epoch), start=1):
+                is_last = count == self._batches
+                results = [self._run("training_step", part, is_last) for part in parts]
+                loss, *gradients = results[0] if len(results) == 1 else _joined(results)
+                for parameter, gradient in zip(self._parameters_in_order, gradients, strict=True):
+                    parameter.grad = gradient
+                self.optimizer.optimizer.update()
+                self.optimizer.advance("step", count)
+                if self._has_ending:
+                    self._run("on_train_batch_end", None, is_last)
+                if count == 1:
+                    self.first_loss = loss
+                if self.trainer.received_sigterm:
+                    raise SIGTERMException
+        self.training_scores = self._logbook.close()
+        self.validation_scores = {} if self._validation is None else self.evaluate(self._validation)
+        self.optimizer.advance("epoch", epoch + 1, {**self.training_scores, **self.validation_scores})
+
+    @torch.no_grad()
+    def evaluate(self, feed: Feed) -> Scores:
+        """What each member's `validation_step` logs on these batches."""
+        for parts in feed.epoch(0):
+            for part in parts:
+                self._run("validation_step", part)
+        return self._logbook.close()
+
+    def configure_optimizers(self) -> list[Any]:
+        return []  # `self.optimizer` is stepped and saved by hand, by each parameter's name
+
+    def _run(self, hook: str, part: Part | None, is_last: bool = False) -> list[Any]:
+        tensors = part.tensors if part else ()
+        key = hook, is_last, part and part.first, *[(tensor.shape, tensor.stride()) for tensor in tensors]
+        if key not in self._programs:
+            self._programs[key] = self._program(hook, part, is_last)
+        return self._programs[key](*tensors)
+
+    def _steps(self, hook: str, part: Part | None = None, members: slice = slice(None)) -> list[Step]:
+        by_twin = {twin: twin.step(hook, part) for twin in dict.fromkeys(self._twins[members])}
+        first, *others = by_twin.values()
+        if any(step.key != first.key for step in others):
+            raise Unstackable(f"{hook} takes another path for some folds or trials")
+        return [by_twin[twin] for twin in self._twins[members]]
+
+    def _program(self, hook: str, part: Part | None, is_last: bool) -> Callable[..., list[Any]]:
+        folds = range(part.first, part.last) if part else range(len(self.members) // self._trials)
+        members = slice(folds.start * self._trials, folds.stop * self._trials)
+        steps = self._steps(hook, part, members)
+        step = steps[0]
+        changing = [step.graph.inputs[place] for place in self._places.values()]
+        if step.graph.written & {*step.graph.inputs[: len(self._tensors)]} - {*changing}:
+            raise Unstackable(f"{hook} changes a tensor that the first training step does not")
+        page = Page(step.logged, members, is_last, self.members[0].state.metrics)
+        page.entries += [Entry(LOSS, 1, True, step.outputs[0])] if step.outputs else []
+        self.logged_by_epoch |= {entry.name for entry in page.entries if entry.on_epoch}
+        metrics = self.members[0].state.metrics
+        self.logged_metrics |= {e.name: metrics[e.metric] for e in page.entries if e.metric is not None}
+        totals = [self._logbook.total(entry.name)[members] for entry in page.entries]
+
+        def run(recorder: Recorder, *batch: Tensor) -> list[Any]:
+            batcher = Batcher(steps, folds, self.noise, recorder)
+            own = [
+                tensor if is_shared else batcher.of(tensor[members]) for is_shared, tensor in self._tensors
+            ]
+            batcher.run([*own, *map(batcher.of, batch)], len(own))
+
+            def result(value: Value) -> Tensor:
+                return batcher.by_member(batcher.values[value])
+
+            for entry, total in zip(page.entries, totals, strict=True):
+                if isinstance(entry.source, Value):
+                    total.add_(result(entry.source).flatten(), alpha=entry.rows or 1)
+                elif entry.source is not None:
+                    place = step.logged.entries.index(entry)
+                    with recorder.paused():
+                        numbers = total.new_tensor([each.logged.entries[place].source for each in steps])
+                    total.add_(numbers, alpha=entry.rows or 1)
+            outputs = [value and result(value).contiguous() for value in step.outputs]
+            return [outputs, list(map(result, page.arguments))]
+
+        program = Program(run, list(self.weights.values()))
+
+        def run_and_note(*batch: Tensor) -> list[Any]:
+            outputs, arguments = program.run(*batch)
+            self._logbook.note(page, arguments)
+            return outputs
+
+        return run_and_note
+
+    def progress(self) -> dict[str, Any]:
+        """The weights and the optimizer's state. Each tensor but a count of steps has an axis of members."""
+        state = self.optimizer.optimizer.state
+        return {
+            "weights": self.weights,
+            "optimizer": {
+                name: dict(state[tensor]) for name, tensor in self.weights.items() if tensor in state
+            },
+        }
+
+    def go_on_from(self, progress: dict[str, Any], history: Sequence[Scores]) -> None:
+        """The schedulers are run through the epochs of `history` again, so they need no saved state."""
+        self.load(progress["weights"])
+        for name, state in progress["optimizer"].items():
+            self.optimizer.optimizer.state[self.weights[name]] = state
+        for epoch, scores in enumerate(history, start=1):
+            for count in range(1, self._batches + 1):
+                self.optimizer.advance("step", count)
+            self.optimizer.advance("epoch", epoch, scores)
+
+    def load(self, weights: dict[str, Tensor]) -> None:
+        for name in self.weights.keys() & weights.keys():
+            self.weights[name].copy_(weights[name])
+
+    @torch.no_grad()
+    def hand_out(self) -> None:
+        """Give each member's own module its weights."""
+        for name, place in self._places.items():
+            torch._foreach_copy_(
+                [member.state.tensors[place] for member in self.members], self.weights[name].unbind()
+            )
+
+
+def _joined(results: list[list[Any]]) -> list[Any]:
+    if any(len({part is None for part in parts}) > 1 for parts in zip(*results, strict=True)):
+        raise Unstackable("training_step takes another path for a short batch")
+    return [None if parts[0] is None else torch.cat(parts) for parts in zip(*results, strict=True)]

@@ -1,0 +1,123 @@
+"""A fold's random numbers, which are the same in a stack as alone, and shared by the fold's trials."""
+
+import contextlib
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from lit_d2l.seeding import Purpose, derive_seed, numpy_generator, seed_globally
+
+_RANGE = 2**16
+
+
+class Noise:
+    """The streams of the folds with these `numbers`."""
+
+    def __init__(self, seed: int, numbers: Sequence[int], device: torch.device, rank: int = 0) -> None:
+        self._seed, self._numbers, self._device, self._rank = seed, numbers, device, rank
+        self.begin(0)
+
+    def begin(self, epoch: int) -> None:
+        """Start the streams of an epoch, counted from 1; 0 is for the scoring that follows training."""
+        self._epoch = epoch
+        self._states: dict[int, list[Any]] = {}
+        self._streams: dict[tuple[int, int], Any] = {}
+
+    def seed(self, fold: int) -> None:
+        seed_globally(self._seed, self._numbers[fold], self._epoch, self._rank)
+
+    def torch_state(self) -> list[Tensor]:
+        return [torch.get_rng_state(), *([torch.cuda.get_rng_state(self._device)] if self._is_cuda else [])]
+
+    @property
+    def _is_cuda(self) -> bool:
+        return self._device.type == "cuda" and torch.cuda.is_initialized()
+
+    def set_torch_state(self, state: list[Tensor]) -> None:
+        torch.set_rng_state(state[0])
+        if state[1:]:
+            torch.cuda.set_rng_state(state[1], self._device)
+
+    @contextlib.contextmanager
+    def turn(self, fold: int, torch_only: bool = False) -> Iterator[None]:
+        """Give the global generators the states that they would have if this fold trained alone."""
+        if fold not in self._states:
+            self.seed(fold)
+            self._states[fold] = [self.torch_state(), random.getstate(), np.random.get_state()]
+        state = self._states[fold]
+        self.set_torch_state(state[0])
+        if not torch_only:
+            random.setstate(state[1])
+            np.random.set_state(state[2])
+        yield
+        state[0] = self.torch_state()
+        if not torch_only:
+            state[1:] = random.getstate(), np.random.get_state()
+
+    def masks(self, folds: range, site: int, shape: Sequence[int], dtype: Any, rates: "Rates") -> Tensor:
+        """Inverted dropout's factors as `(folds, rates, *shape)`, for the `site`th dropout in a step.
+
+        Each is cut from 16 random bits, which takes a tenth of the time of torch's own.
+        """
+        count = math.prod(shape)
+        words = [self._words(fold, site, -(-count // 4)) for fold in folds]
+        bits = (torch.stack(words) if words[1:] else words[0][None]).view(torch.int16)[:, None, :count]
+        masks = bits.new_empty((len(folds), len(rates.scales), count), dtype=dtype)
+        return torch.ge(bits, rates.thresholds, out=masks).mul_(rates.scales).view(len(folds), -1, *shape)
+
+    def _words(self, fold: int, site: int, count: int) -> Tensor:
+        if (stream := self._streams.get((fold, site))) is None:
+            place = self._seed, Purpose.NOISE, self._numbers[fold], self._epoch, self._rank, site
+            stream = self._streams[fold, site] = (
+                numpy_generator(*place).bit_generator  # several times as fast as torch's
+                if self._device.type == "cpu"
+                else torch.Generator(self._device).manual_seed(derive_seed(*place))
+            )
+        if self._device.type == "cpu":
+            return torch.from_numpy(stream.random_raw(count).view(np.int64))
+        words = torch.empty(count, dtype=torch.int64, device=self._device)
+        return words.random_(-(2**63), None, generator=stream)
+
+
+class Rates:
+    """Rates of dropout, each rounded to a multiple of 2⁻¹⁶."""
+
+    def __init__(self, rates: Sequence[float], dtype: torch.dtype, device: torch.device) -> None:
+        dropped = [round(rate * _RANGE) for rate in rates]
+        thresholds = [[min(count, _RANGE - 1) - _RANGE // 2] for count in dropped]
+        scales = [[_RANGE / (_RANGE - count) if count < _RANGE else 0] for count in dropped]
+        self.thresholds = torch.tensor(thresholds, dtype=torch.int16, device=device)
+        self.scales = torch.tensor(scales, dtype=dtype, device=device)
+
+
+class OwnDropout(TorchFunctionMode):
+    """Has `F.dropout` take its mask from `mask(site, x, rate)`, which may give None for no mask.
+
+    Attributes:
+        site: How many it has served in this step.
+    """
+
+    def __init__(self, mask: Callable[[int, Tensor, float], Tensor | None], seed: int | None = None) -> None:
+        super().__init__()
+        self._mask, self.site, self._seed = mask, 0, torch.initial_seed() if seed is None else seed
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not F.dropout or not self._serves(args[0], **kwargs):
+            return function(*args, **kwargs or {})
+        self.site += 1
+        mask = self._mask(self.site, args[0], kwargs["p"])
+        return args[0] if mask is None else args[0].mul_(mask) if kwargs["inplace"] else args[0] * mask
+
+    def _serves(self, x: Tensor, p: Any, training: bool, inplace: bool) -> bool:
+        """Activation checkpointing draws each mask twice, and a step that seeds wants torch's own numbers."""
+        is_checkpointed = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        is_plain = type(x) in (Tensor, torch.nn.Parameter) and x.is_floating_point() and not x.is_nested
+        is_ours = torch.is_grad_enabled() and not is_checkpointed and torch.initial_seed() == self._seed
+        return training and is_plain and is_ours and isinstance(p, int | float) and 0 <= p <= 1

@@ -1,0 +1,151 @@
+"""One optimizer for a stack, which follows each member's own optimizer and schedulers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.core import optimizer as parsing
+from torch import Tensor
+from torch.optim import lr_scheduler
+
+from lit_d2l.errors import Unstackable
+from lit_d2l.sliced_optimizer import BY_SLICE, ELEMENT_WISE, LINEAR, SlicedOptimizer
+from lit_d2l.stack.python_state import Watch
+from lit_d2l.stack.tracing import Tracer
+
+#: The entries of a parameter group that may differ between members, or that say nothing of the update.
+_FREE = {
+    "params",
+    "param_names",
+    "name",
+    "lr",
+    "initial_lr",
+    "max_lr",
+    "min_lr",
+    "fused",
+    "foreach",
+    *BY_SLICE,
+}
+
+
+class Optimization:
+    """A member's own optimizer, which never steps, and its schedulers, which do."""
+
+    def __init__(self, module: Any) -> None:
+        optimizers, schedulers, monitor = parsing._configure_optimizers(module.configure_optimizers() or [])
+        if len(optimizers) != 1:
+            raise Unstackable(f"has {len(optimizers)} optimizers")
+        self.optimizer: Any = optimizers[0]
+        self.configs = parsing._configure_schedulers_automatic_opt(schedulers, monitor)
+        self.kind = self.optimizer.kind if type(self.optimizer) is SlicedOptimizer else type(self.optimizer)
+        hooks = self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks
+        is_patched = "step" in vars(self.optimizer) and not hasattr(
+            self.optimizer.step, "_wrapped_by_lr_sched"
+        )
+        if self.kind not in ELEMENT_WISE or hooks or is_patched:
+            raise Unstackable(f"uses {self.kind.__name__}, which is not known to update each weight alone")
+        self.optimizer._opt_called = True  # or a scheduler warns that it has not stepped
+        self.watches = any(config.reduce_on_plateau for config in self.configs)
+        if self.watches and self.kind not in LINEAR:
+            raise Unstackable(f"uses {self.kind.__name__}, which cannot take a rate for each member")
+
+    def check_schedulers(self, module: Any) -> None:
+        """A rate may depend on the step, but on no weight and no chance."""
+        waiting = [config.scheduler for config in self.configs]
+        for scheduler in waiting:
+            if type(scheduler).__module__ != lr_scheduler.__name__:
+                raise Unstackable(f"uses {type(scheduler).__name__}, which is not one of torch's schedulers")
+            waiting += getattr(scheduler, "_schedulers", [])
+            for function in dict.fromkeys(getattr(scheduler, "lr_lambdas", [])):
+                tracer, watch = Tracer([]), Watch(module, lambda _: None)
+                watch.state.add(function, "the schedule")
+                tracer.known = watch.state.tensors
+                try:
+                    with tracer.tracing(), watch.watching():
+                        function(1)
+                except Unstackable as cause:
+                    raise Unstackable(f"has a schedule that {cause}") from None
+        if any(config.reduce_on_plateau and config.interval == "step" for config in self.configs):
+            raise Unstackable("has a scheduler that watches a score at each step")
+
+    def key(self) -> Any:
+        free = _FREE if self.kind in LINEAR else {"params"}
+        groups = [{k: v for k, v in group.items() if k not in free} for group in self.optimizer.param_groups]
+        timing = [(c.interval, c.frequency, c.reduce_on_plateau, c.monitor) for c in self.configs]
+        return self.kind, groups, timing
+
+    def advance(self, interval: str, count: int, scores: Mapping[str, float]) -> None:
+        """After the `count`th step of an epoch, or the `count`th epoch, as Lightning does."""
+        for config in sorted(self.configs, key=lambda config: config.reduce_on_plateau):
+            if config.interval != interval or count % config.frequency:
+                continue
+            if not config.reduce_on_plateau:
+                config.scheduler.step()
+            elif config.monitor in scores:
+                config.scheduler.step(scores[config.monitor])
+            elif config.strict:
+                raise Unstackable(f"its scheduler watches {config.monitor!r}, which no step logs")
+
+
+class StackOptimizer:
+    """Steps the stacked `parameters`, given in the order of the optimizer's groups.
+
+    Args:
+        members: Each member's `Optimization`. Members whose rates always agree share one.
+    """
+
+    def __init__(self, members: Sequence[Optimization], parameters: Sequence[Tensor]) -> None:
+        self._members, self._distinct = members, list(dict.fromkeys(members))
+        self._places = [self._distinct.index(member) for member in members]
+        first, like, waiting = members[0], parameters[0], iter(parameters)
+        self._intervals = {config.interval for config in first.configs}
+        self._is_one_rate = len(self._distinct) == 1 or first.kind not in LINEAR
+        self._is_one_rate |= not first.configs and all(rates == self._rates()[0] for rates in self._rates())
+        groups, self._scales = [], []
+        for place, group in enumerate(first.optimizer.param_groups):
+            own = [member.optimizer.param_groups[place] for member in members]
+            by_slice = {name: _stacked([each.get(name) for each in own], like) for name in BY_SLICE}
+            known = {name: value for name, value in group.items() if name != "param_names"}
+            groups.append({**known, **by_slice, "params": [next(waiting) for _ in group["params"]]})
+            self._scales.append((by_slice["lr_scale"], by_slice["shrink"]))
+        self._groups = [place for place, group in enumerate(groups) if group["params"]]
+        self.optimizer = SlicedOptimizer(first.kind, [groups[place] for place in self._groups])
+        self._like = like
+        self._follow()
+
+    def _rates(self) -> list[list[float]]:
+        return [[float(group["lr"]) for group in each.optimizer.param_groups] for each in self._distinct]
+
+    def _follow(self) -> None:
+        rates, sources = self._rates(), self._distinct[0].optimizer.param_groups
+        if self._is_one_rate and any(own != rates[0] for own in rates):
+            raise Unstackable("its optimizer cannot take a rate for each member")
+        by_group = None if self._is_one_rate else self._like.new_tensor(np.array(rates)[self._places].T)
+        for group, place in zip(self.optimizer.param_groups, self._groups, strict=True):
+            for name in {"momentum", "betas"} & group.keys():  # a scheduler may cycle them
+                group[name] = sources[place][name]
+                if any(each.optimizer.param_groups[place][name] != group[name] for each in self._distinct):
+                    raise Unstackable("its schedule gives each trial another momentum")
+            group["lr"] = rates[0][place] if by_group is None else 1.0
+            if by_group is not None:
+                scale, shrink = self._scales[place]
+                group["lr_scale"] = by_group[place] if scale is None else scale * by_group[place, :, None]
+                group["shrink"] = None if shrink is None else shrink * by_group[place, :, None]
+
+    def advance(self, interval: str, count: int, scores: Mapping[str, np.ndarray] | None = None) -> None:
+        if interval in self._intervals:
+            for each in self._distinct:
+                place = self._members.index(each) if each.watches else None
+                own = (
+                    {} if place is None else {name: values[place] for name, values in (scores or {}).items()}
+                )
+                each.advance(interval, count, own)
+            self._follow()
+
+
+def _stacked(values: list[Any], like: Tensor) -> Any:
+    """The members' values of a group's entry: one number if they agree, else `(members, ...)`."""
+    if not any(isinstance(value, Tensor) for value in values):
+        return values[0] if len(set(values)) == 1 else like.new_tensor(values)
+    return torch.stack(torch.broadcast_tensors(*(torch.as_tensor(value).to(like) for value in values)))

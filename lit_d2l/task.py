@@ -1,0 +1,59 @@
+"""What a net must know about its data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """The sizes of a problem, and how it is scored.
+
+    Attributes:
+        inputs: Features in a flattened row.
+        outputs: Targets in a row, or classes.
+        classify: Whether the target is a class index.
+        numbers: How many of the leading features are continuous.
+        rows: Rows in the data set.
+        ramps: How many of the last features are pieces of a piecewise-linear encoding.
+        columns: The table's column that each feature comes from; empty if each is its own.
+        metric: The score that counts; None leaves the choice to the module.
+        floor: Where log-RMSE clamps predictions.
+        cutoff: The probability from which the second of two classes is predicted.
+        constant: The best prediction that ignores the features, for comparison.
+    """
+
+    inputs: int
+    outputs: int = 1
+    classify: bool = False
+    numbers: int = 0
+    rows: int = 0
+    ramps: int = 0
+    columns: tuple[int, ...] = ()
+    metric: str | None = None
+    floor: float = 1.0
+    cutoff: float = 0.5
+    constant: tuple[float, ...] = ()
+
+    @property
+    def sizes(self) -> list[int]:
+        """The fields that a net's shape may depend on, in the constructor's order."""
+        return [self.inputs, self.outputs, self.classify, self.numbers, self.rows, self.ramps, *self.columns]
+
+    @classmethod
+    def of_sizes(cls, sizes: list[int]) -> "Task":
+        inputs, outputs, classify, numbers, rows, ramps, *columns = sizes
+        return cls(inputs, outputs, bool(classify), numbers, rows, ramps, tuple(columns))
+
+
+@runtime_checkable
+class DescribesTask(Protocol):
+    """A data module that can size a net, and undo its own scaling of the target."""
+
+    def describe_task(self) -> Task: ...
+
+    def target_units(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """Maps `(rows, outputs)` back from the scale that the net trains on."""
