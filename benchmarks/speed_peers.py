@@ -43,7 +43,7 @@ class Work:
     score: Callable[[Tensor, Tensor], Tensor] = field(default=nn.functional.mse_loss)
 
     def new_optimizer(self) -> torch.optim.Optimizer:
-        return self.optimizer(self.net.parameters(), **self.settings)
+        return self.optimizer(self.net.parameters(), **self.settings, fused=PEER == "tight" or None)
 
     def loaders(self) -> tuple[DataLoader, DataLoader]:
         return DataLoader(self.train, self.batch_size, shuffle=True), DataLoader(
@@ -139,7 +139,7 @@ def _loop(work: Work, training: Callable[[], Iterable[Any]], validation: Iterabl
 
 
 def tight(work: Work) -> float:
-    """Tensors that stay on the device, with no DataLoader and no logging."""
+    """Tensors that stay on the device, with a fused optimizer, no DataLoader and no logging."""
     x, y = (tensor.to(DEVICE) for tensor in work.train.tensors)
 
     def batches() -> Iterator[tuple[Tensor, Tensor]]:

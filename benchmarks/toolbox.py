@@ -1,4 +1,4 @@
-"""What each tool costs in lit-d2l and in a tight loop, and `cross_validate` against a loop of Trainers.
+"""What each tool costs in lit-d2l and in a tight loop.
 
     python benchmarks/toolbox.py
 
@@ -10,13 +10,10 @@ import warnings
 from functools import partial
 from typing import Any
 
-import lightning
 import pandas as pd
 import torch
-from sklearn.model_selection import KFold
 from timing import race
 from torch import nn, optim
-from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms import v2
 
 import lit_d2l
@@ -59,7 +56,8 @@ def loop(
     for inputs in (784, 256):
         net.extend([nn.Linear(inputs, 256), *[nn.BatchNorm1d(256)] * batch_norm, nn.ReLU()])
     net.append(nn.Linear(256, 10))
-    update = OPTIMIZERS[optimizer](net.parameters(), lr=1e-3)
+    fused = {} if optimizer == "rmsprop" else {"fused": True}  # which has none
+    update = OPTIMIZERS[optimizer](net.parameters(), lr=1e-3, **fused)
     # One draw for a whole batch, which is less work than our draw for each image.
     change = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(28, padding=2), v2.RandomErasing()])
     for _ in range(EPOCHS):
@@ -75,43 +73,11 @@ def loop(
             net.eval()(x[54_000:])
 
 
-class Own(lightning.LightningModule):
-    def __init__(self) -> None:
-        super().__init__()
-        self.net = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 1))
-
-    def training_step(self, batch: Any) -> torch.Tensor:
-        return nn.functional.mse_loss(self.net(batch[0]), batch[1])
-
-    def validation_step(self, batch: Any) -> None:
-        self.log("val/loss", self.training_step(batch))
-
-    def configure_optimizers(self) -> optim.Optimizer:
-        return optim.Adam(self.parameters())
-
-
-ROWS = TensorDataset(torch.randn(1000, 20), torch.randn(1000, 1))
-QUIET = {"max_epochs": 20, "accelerator": "cpu", "enable_progress_bar": False}
-
-
-def loop_of_trainers() -> None:
-    for train, scored in KFold(5, shuffle=True).split(range(len(ROWS))):
-        trainer = lightning.Trainer(
-            logger=False, enable_checkpointing=False, enable_model_summary=False, **QUIET
-        )
-        trainer.fit(
-            Own(), DataLoader(Subset(ROWS, train), 32, shuffle=True), DataLoader(Subset(ROWS, scored), 32)
-        )
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     table = {
         name: race(ours=partial(ours, **tool), theirs=partial(loop, **tool)) for name, tool in TOOLS.items()
     }
-    table["own module"] = race(
-        ours=partial(lit_d2l.cross_validate, Own, ROWS, trainer=QUIET), theirs=loop_of_trainers
-    )
     frame = pd.DataFrame(table).T
     print(frame.assign(ratio=frame["theirs"] / frame["ours"]).round(2))

@@ -30,8 +30,8 @@ class Feed(Protocol):
 class Unknown:
     """Stands in a recorded step for a value that would be another in the next step. Any use of it is caught."""
 
-    def __init__(self, name: str) -> None:
-        self.__dict__["_name"] = name
+    def __init__(self, name: str, place: int | None = None) -> None:
+        self._name, self.place = name, place
 
     def _refuse(self, *_: Any) -> Any:
         raise Unstackable(f"reads {self._name}")

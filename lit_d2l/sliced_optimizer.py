@@ -28,32 +28,40 @@ class SlicedOptimizer(optim.Optimizer):
 
     def __init__(self, kind: type[optim.Optimizer], groups: list[dict[str, Any]], **defaults: Any) -> None:
         self.kind, self._inner = kind, None
+        self._views: dict[tuple[Any, ...], tuple[Any, Tensor]] = {}
         plain = kind([torch.zeros(1)], **defaults).defaults
         super().__init__(groups, {**plain, "lr_scale": None, "shrink": None})
 
     def _start(self) -> Any:
         """Waits for the first step, by when the parameters are on their device."""
-        device, groups = self.param_groups[0]["params"][0].device, []
+        device = self.param_groups[0]["params"][0].device
         fused = {"fused": True, "foreach": None} if self.kind in _FUSED.get(device.type, ()) else {}
-        for group in self.param_groups:
-            is_direct = group["lr_scale"] is None and not isinstance(
-                group["weight_decay"] if "weight_decay" in group else 0, Tensor
+        self._targets: dict[Tensor, Tensor] = {}
+        groups: dict[Any, dict[str, Any]] = {}
+        keys = []
+        for place, own in enumerate(self.param_groups):
+            is_direct = own["lr_scale"] is None and not isinstance(own.get("weight_decay"), Tensor)
+            self._targets |= {p: p if is_direct else torch.zeros_like(p) for p in own["params"]}
+            settings = {name: own[name] for name in self.defaults if name not in BY_SLICE}
+            settings |= (
+                {"weight_decay": own.get("weight_decay")} if is_direct else {"weight_decay": 0, "lr": 1.0}
             )
-            targets = group["params"] if is_direct else [torch.zeros_like(p) for p in group["params"]]
-            is_one_pass = self.kind is optim.SGD and not group["momentum"] and device.type == "cpu"
-            groups.append({**group, "params": targets, **({"fused": False} if is_one_pass else fused)})
-            if not is_direct:
-                groups[-1]["weight_decay"] = 0.0
-        inner = self.kind(groups)
-        for group, own in zip(inner.param_groups, self.param_groups, strict=True):
-            for target, parameter in zip(group["params"], own["params"], strict=True):
-                state = inner.state[target]
+            is_one_pass = self.kind is optim.SGD and not own["momentum"] and device.type == "cpu"
+            # Stand-ins all step at a rate of 1, so one call serves many groups.
+            keys.append(place if is_direct or "max_momentum" in own else repr(settings))
+            group = groups.setdefault(keys[-1], {**settings, "params": [], **({} if is_one_pass else fused)})
+            group["params"] += [self._targets[p] for p in own["params"]]
+        inner = self.kind(list(groups.values()))
+        self._inner_groups = [groups[key] for key in keys]
+        for own, group in zip(self.param_groups, self._inner_groups, strict=True):
+            for parameter in own["params"]:
+                state = inner.state[self._targets[parameter]]
                 for name, saved in self.state.get(parameter, {}).items():
                     is_counter = isinstance(saved, Tensor) and not saved.ndim and not group.get("fused")
                     state[name] = saved if saved is None else saved.to("cpu" if is_counter else device)
                 self.state[parameter] = state
-        inner._accelerator_graph_capture_health_check = bool  # type: ignore[assignment]  # no graph is captured
-        self._shared = [name for name in ("lr", "momentum", "betas") if name in inner.defaults]
+        inner._accelerator_graph_capture_health_check = bool  # type: ignore[assignment]  # none is captured
+        self._cycled = [name for name in ("momentum", "betas") if name in inner.defaults]
         self._step = inspect.unwrap(self.kind.step)  # its wrappers cost more than a small model's update
         return inner
 
@@ -67,43 +75,48 @@ class SlicedOptimizer(optim.Optimizer):
         """One step with the gradients as they are. The caller turns autograd off."""
         inner = self._inner = self._inner or self._start()
         moved = []
-        for group, own in zip(inner.param_groups, self.param_groups, strict=True):
-            for name in self._shared:
+        for own, group in zip(self.param_groups, self._inner_groups, strict=True):
+            for name in self._cycled:
                 group[name] = own[name]
-            if own["shrink"] is not None:
-                factor = (own["shrink"] * -own["lr"]).exp_()
-                for parameter in own["params"]:
-                    parameter.mul_(_over(factor, parameter))
-            if group["params"][0] is not own["params"][0]:
-                for target, parameter in zip(group["params"], own["params"], strict=True):
-                    target.grad = None if parameter.grad is None else self._decayed(parameter, own)
-                    if target.grad is not None:
-                        moved.append((parameter, target.zero_(), own["lr_scale"]))
+            for parameter in own["params"]:
+                if own["shrink"] is not None:
+                    parameter.mul_((self._over(own["shrink"], parameter) * -own["lr"]).exp_())
+                if (target := self._targets[parameter]) is parameter:
+                    group["lr"] = own["lr"]
+                    continue
+                target.grad = None if parameter.grad is None else self._decayed(parameter, own)
+                if target.grad is not None:
+                    moved.append((parameter, target.zero_(), own))
         self._step(inner)
-        for parameter, update, scale in moved:
-            parameter.add_(update) if scale is None else parameter.addcmul_(update, _over(scale, parameter))
+        for parameter, update, own in moved:
+            scale = 1.0 if own["lr_scale"] is None else own["lr_scale"]
+            parameter.addcmul_(update, self._over(scale, parameter), value=own["lr"])
 
     def _decayed(self, parameter: Any, group: dict[str, Any]) -> Tensor:
         """Apply the group's weight decay, and give the gradient."""
         decay, scale = group["weight_decay"], group["lr_scale"]
-        if not isinstance(decay, Tensor):
-            if not decay:
-                return parameter.grad
-            decay = parameter.new_tensor(decay)
+        if not (isinstance(decay, Tensor) or decay):
+            return parameter.grad
         if group.get("decoupled_weight_decay"):
-            pace = _over(decay, parameter) * (1 if scale is None else _over(scale, parameter))
+            pace = self._over(decay, parameter) * (1 if scale is None else self._over(scale, parameter))
             parameter.mul_(1 - group["lr"] * pace)
             return parameter.grad
         return parameter.grad.addcmul_(
-            parameter, _over(decay, parameter), value=-1 if group["maximize"] else 1
+            parameter, self._over(decay, parameter), value=-1 if group["maximize"] else 1
         )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._inner = None
 
-
-def _over(values: Tensor, parameter: Tensor) -> Tensor:
-    if values.ndim and values.shape[-1] not in (1, length := parameter.shape[values.ndim - 1]):
-        values = values.repeat_interleave(length // values.shape[-1], -1)  # as in one batch norm for all
-    return values.to(parameter).view(*values.shape, *[1] * (parameter.ndim - values.ndim))
+    def _over(self, values: Any, parameter: Tensor) -> Tensor:
+        """`values`, shaped to broadcast over the parameter."""
+        key = id(values), id(parameter)
+        if key not in self._views:
+            own = values.to(parameter) if isinstance(values, Tensor) else parameter.new_tensor(values)
+            if own.ndim and own.shape[-1] not in (1, length := parameter.shape[own.ndim - 1]):
+                own = own.repeat_interleave(length // own.shape[-1], -1)  # as in one batch norm for all
+            if len(self._views) > 8 * len(self.state):  # a schedule has replaced many
+                self._views.clear()
+            self._views[key] = values, own.view(*own.shape, *[1] * (parameter.ndim - own.ndim))
+        return self._views[key][1]

@@ -59,6 +59,8 @@ class PretendedGPU(TorchFunctionMode):
             return function(*args, **kwargs)
         sides = [is_on_gpu(tensor) for tensor in given]
         on_gpu = any(sides)
+        # torch made a recorded operation's constants and named its device below the pretence.
+        is_recorded = isinstance(function, torch._ops.OpOverload)
         if name == "__get__" and on_gpu:
             answers = {"device": CUDA, "is_cuda": True, "is_cpu": False}
             if function.__self__.__name__ in answers:
@@ -71,11 +73,13 @@ class PretendedGPU(TorchFunctionMode):
             if name.endswith("item__") and not sides[0] and any(map(is_on_gpu, tensors_in(args[1]))):
                 raise RuntimeError("a tensor on the CPU is indexed by one on the GPU")
             on_gpu = sides[0]
-        elif on_gpu and any(t.ndim and not side for t, side in zip(given, sides, strict=True)):
+        elif (
+            on_gpu
+            and not is_recorded
+            and any(t.ndim and not side for t, side in zip(given, sides, strict=True))
+        ):
             raise RuntimeError(f"{name} got tensors on the GPU and on the CPU")
         if kwargs.get("device") is not None:
-            # A recorded operation names the real device, which for the GPU is the CPU.
-            is_recorded = isinstance(function, torch._ops.OpOverload)
             on_gpu, kwargs["device"] = names_gpu(kwargs["device"]) or is_recorded, torch.device("cpu")
         if (generator := kwargs.get("generator")) and getattr(generator, "is_on_gpu", False) != on_gpu:
             raise RuntimeError(f"{name} got a generator of the other device")

@@ -36,7 +36,7 @@ def test_dropout_is_inverted_at_each_members_own_rate():
 
 
 def test_each_variant_has_its_own_dropout():
-    dropout, ones = Dropouts(torch.tensor([0.0, 0.3, 1.0]).view(3, 1, 1)), torch.ones(3, 200, 500)
+    dropout, ones = Dropouts([0.0, 0.3, 1.0]), torch.ones(3, 200, 500)
     assert (dropout(ones) == 0).float().mean((1, 2)).tolist() == pytest.approx([0, 0.3, 1], abs=0.01)
     assert dropout(ones).mean((1, 2)).tolist() == pytest.approx([1, 1, 0], abs=0.01)
     assert torch.equal(dropout.eval()(ones), ones)

@@ -95,6 +95,6 @@ def label_path(recipe: Recipe) -> Any:
     """Where in a batch the module finds its target; None if that cannot be told."""
     with seeded(recipe.seed), contextlib.suppress(Unstackable), torch.no_grad():
         fold = _sample(recipe)
-        model = model_of(ready_module(recipe, fold), recipe, fold)
+        model = model_of(ready_module(recipe, fold).eval(), recipe, fold)
         return model.observe(next(recipe.data.read_rows(fold.split.train))).label
     return None

@@ -11,6 +11,7 @@ from lit_d2l.learners.least_squares import solve_exactly
 from lit_d2l.learners.outcome import Outcome
 from lit_d2l.learners.pruning import Pruner
 from lit_d2l.learners.stacked import Stacker
+from lit_d2l.learners.trainers import without_collecting
 from lit_d2l.recipe import Recipe
 from lit_d2l.storage.journal import Journal
 
@@ -43,14 +44,28 @@ def evaluate(
 
     The same call with the same journal goes on where it was stopped.
     """
-    bases: dict[str, tuple[Trial, Recipe]] = {}
-    groups: dict[Any, tuple[Sequence[Split], dict[int, Recipe]]] = {}
+    with without_collecting():
+        groups = _grouped(recipe, plan, trials)
+    for splits, shared, recipes in groups:
+        for place, outcome in _learn(recipes, splits, shared, trials, journal, pruner):
+            held = [member.held_out.values for member in outcome.members if member.held_out]
+            if outcome.recipe.metric and not all(values.isfinite().all() for values in held):
+                outcome.state = "diverged"
+            yield place, outcome
+
+
+def _grouped(
+    recipe: Recipe, plan: Plan, trials: Sequence[Trial]
+) -> list[tuple[Sequence[Split], Trial, dict[int, Recipe]]]:
+    """The trials that have the same data, flags, length and splits, with the settings that they share."""
+    bases: dict[str, Recipe] = {}
+    groups: dict[Any, tuple[Sequence[Split], Trial, dict[int, Recipe]]] = {}
     for place, trial in enumerate(trials):
         shared = {name: value for name, value in trial.items() if not name.startswith("model.")}
         if (key := repr(sorted(shared.items()))) not in bases:
-            bases[key] = shared, recipe.varied(shared) if shared else recipe
-        base, own = bases[key][1], {name: value for name, value in trial.items() if name not in shared}
-        varied = base.varied(own) if own else base
+            bases[key] = recipe.varied(shared) if shared else recipe
+        own = {name: value for name, value in trial.items() if name not in shared}
+        varied = bases[key].varied(own) if own else bases[key]
         traits = (
             key,
             varied.max_epochs,
@@ -60,14 +75,9 @@ def evaluate(
             varied.preferences.fits_blend,
         )
         if traits not in groups:
-            groups[traits] = plan(varied), {}
-        groups[traits][1][place] = varied
-    for (key, *_), (splits, recipes) in groups.items():
-        for place, outcome in _learn(recipes, splits, bases[key][0], trials, journal, pruner):
-            held = [member.held_out.values for member in outcome.members if member.held_out]
-            if outcome.recipe.metric and not all(values.isfinite().all() for values in held):
-                outcome.state = "diverged"
-            yield place, outcome
+            groups[traits] = plan(varied), shared, {}
+        groups[traits][2][place] = varied
+    return list(groups.values())
 
 
 def _learn(

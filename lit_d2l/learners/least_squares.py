@@ -1,6 +1,8 @@
 """Solves a linear model exactly, which takes no Trainer."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from lit_d2l.data.splitting import Split
 from lit_d2l.learners.building import model_of, ready_module
@@ -10,15 +12,21 @@ from lit_d2l.seeding import seeded
 
 
 def solve_exactly(recipe: Recipe, splits: Sequence[Split]) -> Outcome:
-    outcome, data, layout = Outcome(recipe), recipe.data, None
-    with seeded(recipe.seed):
-        for split in splits:
-            fold = data.fold(split)
-            model = model_of(ready_module(recipe, fold), recipe, fold, layout)
-            model.module.solve(map(model.finished, data.read_rows(split.train)))
-            layout = layout or model.observe(next(data.read_rows(split.train[:32])))
-            model.module.trainer = None
-            outcome.members.append(
-                Trained(split, model, held_out=predict_rows(recipe, [model], split.scored)[0])
-            )
+    """One module solves each split in turn. A member gets its own only if somebody asks for it."""
+    outcome, data, first = Outcome(recipe), recipe.data, recipe.data.fold(splits[0])
+
+    def made(fold: Any, state: dict[str, Any] | None = None) -> Any:
+        with seeded(recipe.seed):
+            module = ready_module(recipe, fold).eval()
+        module.trainer = None
+        module.load_state_dict(state or module.state_dict())
+        return module
+
+    solver = made(first)
+    layout = model_of(solver, recipe, first).observe(next(data.read_rows(splits[0].train[:32])))
+    for split in splits:
+        model = model_of(solver, recipe, fold := data.fold(split), layout)
+        solver.solve(map(model.finished, data.read_rows(split.train)))
+        outcome.members.append(Trained(split, model, held_out=predict_rows(recipe, [model], split.scored)[0]))
+        model.make_later(partial(made, fold, {name: t.clone() for name, t in solver.state_dict().items()}))
     return outcome

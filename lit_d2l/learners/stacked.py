@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,15 @@ from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
 from lit_d2l.learners.progress import Progress
 from lit_d2l.learners.pruning import Pruner
 from lit_d2l.learners.tracker import Tracker, directions_of
-from lit_d2l.learners.trainers import as_list, interruptions, make_trainer, quiet, stack_name, without_flags
+from lit_d2l.learners.trainers import (
+    as_list,
+    interruptions,
+    make_trainer,
+    quiet,
+    stack_name,
+    without_collecting,
+    without_flags,
+)
 from lit_d2l.recipe import Recipe
 from lit_d2l.score_names import training_name
 from lit_d2l.seeding import seeded
@@ -83,8 +92,10 @@ class Stacker:
         families: list[_Family] = []
         for trial in range(len(self.recipes)):
             try:
-                with seeded(self.recipe.seed), _failures_as_obstacles():
+                with seeded(self.recipe.seed), without_collecting(), _failures_as_obstacles():
                     lead = self.member(trial, self.splits[0])
+                    if families:
+                        lead.follow(next(iter(families[-1].leads.values())))
                     key, size = self._traits(lead)
             except Unstackable as obstacle:
                 yield trial, str(obstacle)
@@ -150,7 +161,7 @@ class Stacker:
         try:
             for group in groups:
                 if going := {n: outcome for n, outcome in outcomes.items() if outcome.state == "complete"}:
-                    with seeded(self.recipe.seed), _failures_as_obstacles():
+                    with seeded(self.recipe.seed), without_collecting(), _failures_as_obstacles():
                         # Trials are compared on the first group's folds, and only survivors go on to the others.
                         _Training(self, group, going, family.leads).run(
                             pruner if group is groups[0] else None
@@ -240,22 +251,15 @@ class _Training(Callback):
 
     def _start(self, saved: dict[str, Any] | None) -> None:
         stacker, trials = self._stacker, list(self._outcomes)
-        members, twins = [], []
-        distinct: dict[int, list[Member]] = {trials[n]: [] for n in self._alive}
-        for split in self._splits:
-            for trial, known in distinct.items():
-                member = self._members[split, trial] = self._members.get((split, trial)) or stacker.member(
-                    trial, split
-                )
-                twin = next((other for other in known if other.traits == member.traits), None)
-                known += [twin := member] if twin is None else []
-                members.append(member)
-                twins.append(twin)
+        members = []
+        for split, trial in itertools.product(self._splits, [trials[n] for n in self._alive]):
+            if (split, trial) not in self._members:
+                self._members[split, trial] = stacker.member(trial, split)
+                self._members[split, trial].follow(self._members[stacker.splits[0], trial])
+            members.append(self._members[split, trial])
         noise = Noise(self._recipe.seed, [split.number for split in self._splits], stacker.device)
         training, watch = self._view.training(noise.turn), [split.watch for split in self._splits]
-        self._stack = stack = Stack(
-            members, twins, len(self._splits), noise, stacker.sample(stacker.splits[0])[0]
-        )
+        self._stack = stack = Stack(members, len(self._splits), noise, stacker.sample(stacker.splits[0])[0])
         batches = stacker.folds[self._splits[0]].rule.batches
         stack.feed(training, batches, self._view.evaluation(watch, noise.turn) if len(watch[0]) else None)
         self._tracker, self._best = Tracker(self._recipe, len(members)), {}
@@ -369,7 +373,8 @@ class _Training(Callback):
         for place, split in enumerate(splits):
             numbers = range(place * len(outcomes), (place + 1) * len(outcomes))
             models = [
-                model_of(stack.members[n].module, recipe, self._stacker.folds[split], layout) for n in numbers
+                model_of(stack.members[n].module.eval(), recipe, self._stacker.folds[split], layout)
+                for n in numbers
             ]
             layout = layout or models[0].observe(next(recipe.data.read_rows(split.train[:32])))
             for model in models:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import hashlib
 import logging
 import signal
@@ -52,6 +53,17 @@ def quiet() -> Iterator[None]:
         finally:
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Making hundreds of modules sets off full collections, each of which walks all that torch has imported."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20_000, thresholds[1], 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def as_list(value: Any) -> list[Any]:

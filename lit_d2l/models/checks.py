@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, get_args
 
-from lit_d2l.errors import require, suggest
+from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.models.layers import Activation, Init, Settings, hidden_widths
 from lit_d2l.models.optimizers import OptimizerName, ScheduleName
 
@@ -41,14 +41,16 @@ _NOT_EXACTLY_SOLVABLE = ("l1", "max_norm", "huber", "input_noise", "input_dropou
 def check_settings(settings: Settings) -> None:
     for name, choices in _CHOICES.items():
         value = settings[name]
-        require(value in choices, f"model.{name} cannot be {value!r}; {suggest(str(value), choices)}")
+        if value not in choices:
+            raise UsageError(f"model.{name} cannot be {value!r}; {suggest(str(value), choices)}")
     for names, wanted, holds in _RANGES:
         for name in filter(settings.__contains__, names):
             given = settings[name]
             values = given if name in _MAY_BE_LISTS and isinstance(given, Sequence) else [given]
             fine = all(isinstance(value, Real) and holds(value) for value in values)
             unbounded = name in ("max_norm", "huber") and given is None
-            require(fine or unbounded, f"model.{name} must be {wanted}, not {given!r}")
+            if not (fine or unbounded):
+                raise UsageError(f"model.{name} must be {wanted}, not {given!r}")
     require(settings["dropout"] not in ([], ()), "model.dropout needs a rate; 0 turns it off")
     require(len(settings["betas"]) == 2, "model.betas must be two numbers")
     require(

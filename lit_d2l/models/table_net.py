@@ -52,19 +52,18 @@ class Linears(nn.Module):
 
 
 class Dropouts(nn.Module):
-    """Dropout at each variant's own rate, from random numbers that they share."""
+    """Dropout at each variant's own rate. Variants of one rate share their mask."""
 
-    rates: Tensor
-
-    def __init__(self, rates: Tensor) -> None:
+    def __init__(self, rates: list[float]) -> None:
         super().__init__()
-        self.register_buffer("rates", rates, persistent=False)
+        distinct = list(dict.fromkeys(rates))
+        self.each, self.places = nn.ModuleList(map(nn.Dropout, distinct)), [distinct.index(r) for r in rates]
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x
-        is_kept = (torch.rand(x.shape[-2:], device=x.device, dtype=torch.float32) - self.rates).ceil()
-        return x * (is_kept * torch.where(self.rates < 1, 1 / (1 - self.rates), 0)).to(x.dtype)
+        if not self.training or len(self.places) == 1:
+            return self.each[0](x)
+        masks = [dropout(x.new_ones(x.shape[-2:])) for dropout in self.each]
+        return x * torch.stack([masks[place] for place in self.places])
 
 
 class Block(nn.Module):
@@ -72,7 +71,7 @@ class Block(nn.Module):
 
     def __init__(self, variants: Sequence[Settings], layer: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        settings, rates = variants[0], by_variant(variants, lambda variant: dropout_rate(variant, layer))
+        settings, rates = variants[0], [dropout_rate(variant, layer) for variant in variants]
         self.linear = Linears(variants, inputs, outputs, settings["bias"] and not settings["batch_norm"])
         self.norm = nn.BatchNorm1d(len(variants) * outputs) if settings["batch_norm"] else None
         self.activation = ACTIVATIONS[settings["activation"]]()
@@ -108,10 +107,13 @@ class TableNet(nn.Module):
         super().__init__()
         settings, count, self.classify = variants[0], len(variants), task.classify
         columns = torch.tensor(task.columns) if task.columns else torch.arange(task.inputs)
-        widths, rates = [task.inputs, *hidden_widths(settings)], by_variant(variants, "input_dropout")
+        widths, rates = (
+            [task.inputs, *hidden_widths(settings)],
+            [variant["input_dropout"] for variant in variants],
+        )
         self.input_scale = nn.Parameter(torch.ones(count, 1, task.inputs))
         self.column_scale = nn.Parameter(torch.ones(count, 1, int(columns.max()) + 1))
-        self.dropout = Dropouts(rates) if rates.any() else None
+        self.dropout = Dropouts(rates) if any(rates) else None
         self.hidden = nn.ModuleList(Block(variants, n, *widths[n : n + 2]) for n in range(len(widths) - 1))
         self.output = Linears(variants, widths[-1], task.outputs, settings["bias"])
         self.skip = Linears(variants, task.inputs, task.outputs, bias=False) if self.hidden else None

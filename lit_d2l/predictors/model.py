@@ -2,15 +2,14 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
-from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.target_scaling import unscaled_target
 from lit_d2l.predictors.layout import Layout, as_rows, at, observe
@@ -28,9 +27,18 @@ class Model:
     def __init__(
         self, module: Any, data: Any, statistics: Statistics | None, layout: Layout | None = None
     ) -> None:
-        self.module, self.data, self.statistics = module.eval(), data, statistics
+        self.module, self.data, self.statistics = module, data, statistics
         self.layout = layout or Layout()
         self._scaling: Any = None if statistics is None else data.scaling
+
+    def make_later(self, make: Callable[[], Any]) -> None:
+        """Of thousands of members, few are ever asked for their module."""
+        del self.module
+        self._make = make
+
+    @cached_property
+    def module(self) -> Any:
+        return vars(self).pop("_make")()
 
     def observe(self, batch: Any) -> Layout:
         """Learn how the module reads batches like this one."""
@@ -63,18 +71,18 @@ class Model:
     def finished(self, batch: Any) -> Any:
         """The batch as the module's steps get it."""
         if self.statistics is not None:
-            x, *targets = move_data_to_device(batch, self.module.device)
+            x, *targets = (tensor.to(self.module.device) for tensor in batch)
             scaling, own = self._scaling, self._statistics_on(x.device)
             finished = [scaling.target(y[None], own)[0] if y.is_floating_point() else y for y in targets]
             batch = scaling.features(x[None], own)[0], *finished
-        owner = None if isinstance(self.data, RowsDataModule) else self.data and self.data.hook_owner
+        owner = self.data.hook_owner if self.statistics is None else None
         for hook, args in (
             ("on_before_batch_transfer", ()),
             ("transfer_batch_to_device", (self.module.device,)),
             ("on_after_batch_transfer", ()),
         ):
             holder = owner if owner is not None and overrides(owner, hook) else self.module
-            if args or overrides(holder, hook):
+            if (args and self.statistics is None) or overrides(holder, hook):
                 batch = getattr(holder, hook)(batch, *args, 0)
         return batch
 

@@ -128,7 +128,7 @@ class StoredModel:
             raise UsageError(
                 f"the weights in {self.path} do not fit the model's settings; leave out the --model flags"
             ) from error
-        return module
+        return module.eval()
 
 
 def _layout_of(model: Model) -> Layout:

@@ -22,9 +22,9 @@ from lit_d2l.plain_values import describe, flatten
 from lit_d2l.recipe import Recipe
 from lit_d2l.runs import reporting
 from lit_d2l.runs.model_files import StoredModel, write_model
-from lit_d2l.storage.checkpoints import read_checkpoint
 from lit_d2l.runs.resuming import check_resumable
 from lit_d2l.selection.result import Result
+from lit_d2l.storage.checkpoints import read_checkpoint
 from lit_d2l.storage.events import EventLog
 from lit_d2l.storage.journal import LAST, STACKS, Journal
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from lit_d2l.errors import Unstackable
+from lit_d2l.stack import images
 from lit_d2l.stack.graph import Node, Recorder, Value, is_random, mapped, values_in
 from lit_d2l.stack.noise import Noise, Rates
 from lit_d2l.stack.tracing import Number, aten, dropout_mask
@@ -41,19 +42,19 @@ class Batcher:
 
     def __init__(self, steps: Sequence[Any], folds: range, noise: Noise | None, recorder: Recorder) -> None:
         self._steps, self._folds, self._noise, self._recorder = steps, folds, noise, recorder
-        self._graph, self._count, self._trials = steps[0].graph, len(steps), len(steps) // len(folds)
+        self._graph, self.count, self._trials = steps[0].graph, len(steps), len(steps) // len(folds)
         self.values: dict[Value, Any] = {}
 
     def of(self, tensor: Tensor) -> Any:
         """A stack of one needs no axis."""
-        return Many(tensor) if self._count > 1 else tensor[0]
+        return Many(tensor) if self.count > 1 else tensor[0]
 
     def by_member(self, value: Any) -> Tensor:
         """`(members, ...)`, whatever it is shared by."""
         if not isinstance(value, Many):
-            return value.expand(self._count, *value.shape)
+            return value.expand(self.count, *value.shape)
         tensor = value.tensor
-        if len(tensor) == self._count:
+        if len(tensor) == self.count:
             return tensor
         return tensor.unsqueeze(1).expand(-1, self._trials, *tensor.shape[1:]).flatten(0, 1)
 
@@ -61,7 +62,7 @@ class Batcher:
         """The first `own` inputs are the stack's tensors, and may be written to."""
         for place, (value, given) in enumerate(zip(self._graph.inputs, inputs, strict=True)):
             is_written = value in self._graph.written
-            if is_written and place < own and not isinstance(given, Many) and self._count > 1:
+            if is_written and place < own and not isinstance(given, Many) and self.count > 1:
                 raise Unstackable("a step writes to a tensor that the first step did not")
             self.values[value] = self._own_copy(given, value) if is_written and place >= own else given
         by_step = [list(step.graph.constants.values()) for step in self._steps]
@@ -109,6 +110,15 @@ class Batcher:
             op, args = packet, (args[0], self._as_tensor(args[1], args[0], node.args[0].dtype), *args[2:])
         op = aten.reshape.default if op in _RESHAPES else op
         many = values_in([args, kwargs], Many)
+        if (
+            packet in images.RULES
+            and len(node.args[0].shape) == 4
+            and not kwargs
+            and (many or self.count == 1)
+        ):
+            folded = images.RULES[packet](self, op, *args)
+            if folded is not None:
+                return folded
         if not many:
             return op(*args, **kwargs)
         if (
@@ -117,7 +127,7 @@ class Batcher:
             and all(isinstance(a, Many) for a in args[-2:])
         ):
             return self._product(*args)
-        is_by_member = any(len(one.tensor) == self._count for one in many)
+        is_by_member = any(len(one.tensor) == self.count for one in many)
         if torch.Tag.pointwise in getattr(node.op, "tags", ()) and not (kwargs or node.writes):
             dtypes = {getattr(t, "tensor", t).dtype for t in values_in(args, Many | Tensor)}
             if isinstance(node.result, Value) and len(dtypes) == 1:
@@ -155,7 +165,7 @@ class Batcher:
         bias = self.by_member(args[0]) if len(args) == 3 else None
         if bias is not None:
             bias = bias[(slice(None), *[None] * (3 - bias.ndim))]
-        if len(a) == len(b) == self._count and bias is not None:
+        if len(a) == len(b) == self.count and bias is not None:
             return Many(torch.baddbmm(bias, a, b))
         if len(a) == len(b):
             product = torch.bmm(a, b)
@@ -163,13 +173,15 @@ class Batcher:
             product = torch.bmm(a, _end_to_end(b.mT, folds).mT).unflatten(2, (trials, -1)).transpose(1, 2)
             product = product.contiguous().flatten(0, 1)
         else:
-            product = torch.bmm(_end_to_end(a, folds), b).view(self._count, a.shape[1], -1)
+            product = torch.bmm(_end_to_end(a, folds), b).view(self.count, a.shape[1], -1)
         return Many(product if bias is None else self.by_member(Many(product)).contiguous().add_(bias))
 
     def _mask(self, like: Any, rate: Any, site: int) -> Any:
         rates = rate.each if isinstance(rate, _Numbers) else [rate]
         if not any(rates):
             return _NO_MASK
+        if not all(0 <= rate <= 1 for rate in rates):
+            raise Unstackable("a rate of dropout is not from 0 to 1")
         if rates != rates[: self._trials] * len(self._folds) and rates[1:]:
             raise Unstackable("its dropout differs from fold to fold")
         tensor, noise = getattr(like, "tensor", like), self._noise
@@ -187,7 +199,7 @@ class Batcher:
             raise Unstackable(f"draws random numbers with {name}")
         target, args = args[:1], (self._blank(args[0], node.args[0]), *args[1:]) if is_fill else args
         own = values_in([args, kwargs], Many | _Numbers)
-        is_by_member = any(isinstance(one, _Numbers) or len(one.tensor) == self._count for one in own)
+        is_by_member = any(isinstance(one, _Numbers) or len(one.tensor) == self.count for one in own)
         copies, folds = self._trials if is_by_member else 1, self._folds
         leaves = values_in([args, kwargs], Many | _Numbers | Tensor)
         given = [
@@ -198,6 +210,8 @@ class Batcher:
         form = mapped(lambda _: ..., (args, kwargs), Many | _Numbers | Tensor)
 
         def draw_one(given: Sequence[Any], member: int) -> list[Tensor]:
+            if not (own or is_fill or given):
+                return values_in([node.op(*args, **kwargs)], Tensor)
             picked = (leaf[member] if is_own else leaf for leaf, is_own in zip(given, are_own, strict=True))
             own_args, own_kwargs = mapped(lambda _: next(picked), form, type(...))
             own_args = (torch.empty_like(own_args[0]), *own_args[1:]) if is_fill else own_args
@@ -207,6 +221,9 @@ class Batcher:
             results = []
             for place, fold in enumerate(folds):
                 with noise.turn(fold, torch_only=True):
+                    if copies == 1:
+                        results.append(draw_one(given, place))
+                        continue
                     start, ends = noise.torch_state(), []
                     for member in range(place * copies, (place + 1) * copies):
                         noise.set_torch_state(start)

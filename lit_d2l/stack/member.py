@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from lit_d2l.errors import Unstackable
 from lit_d2l.stack.graph import Graph
 from lit_d2l.stack.logs import Logged
 from lit_d2l.stack.optimizers import Optimization
-from lit_d2l.stack.python_state import State, Watch
+from lit_d2l.stack.python_state import State, Watch, outer_key
 from lit_d2l.stack.tracing import Tracer
 
 _CALLED = {"setup", "prepare_data", "configure_model", "on_after_backward", "on_before_optimizer_step"}
@@ -49,6 +49,8 @@ class Step:
         numbers: The scalars in it that members may differ in.
         key: Equal for steps that can run side by side.
         size: The bytes that it makes.
+        blind_numbers: `numbers` as recorded without some of the module's own; None if it needs those.
+        is_current: Whether the globals that it read still hold the same, which a later constructor may change.
     """
 
     graph: Graph
@@ -57,6 +59,8 @@ class Step:
     outputs: list[Any] = field(default_factory=list)
     key: Any = None
     size: int = 0
+    blind_numbers: dict[frozenset[int], list[Any] | None] = field(default_factory=dict)
+    is_current: Callable[[], bool] = bool
 
 
 class Member:
@@ -82,19 +86,29 @@ class Member:
         self.optimization = Optimization(module)
         module.trainer = Unknown("the Trainer, or its epoch, step or logger")
         self._steps: dict[Any, Step] = {}
+        self._leader: tuple[Member, frozenset[int]] | None = None
 
     @cached_property
     def state(self) -> State:
         return State(self.module)
 
     @cached_property
-    def traits(self) -> Any:
-        """Equal for the members of a trial whose Python would do the same, so that one record serves them."""
+    def rates(self) -> Any:
+        """Equal for members whose optimizers and schedulers would do the same."""
         groups = [
             {k: v for k, v in g.items() if k != "params"} for g in self.optimization.optimizer.param_groups
         ]
-        rates = State([groups, [vars(config.scheduler) for config in self.optimization.configs]])
-        return self.state.key, rates.key, self.trained
+        state = State([groups, [vars(config.scheduler) for config in self.optimization.configs]])
+        return state.key, [number for number, *_ in state.numbers], self.trained
+
+    def follow(self, other: "Member") -> None:
+        """Take `other`'s record of any step that reads none of the numbers in which the two differ."""
+        if self.state.key == other.state.key and self.trained == other.trained:
+            pairs = enumerate(zip(self.state.numbers, other.state.numbers, strict=True))
+            self._leader = (
+                other,
+                frozenset(n for n, (own, theirs) in pairs if repr(own[0]) != repr(theirs[0])),
+            )
 
     def check_schedulers(self) -> None:
         with _blamed_on(type(self.module).__name__):
@@ -113,9 +127,39 @@ class Member:
         """The record of "training_step" with its backward pass, "on_train_batch_end" or "validation_step"."""
         shapes = hook, part and tuple(tensor.shape[1:] for tensor in part.tensors)
         if shapes not in self._steps:
+            step = self._leader and self._leader[0]._record_for(self, self._leader[1], hook, part)
             with _blamed_on(f"{type(self.module).__name__}.{hook}"):
-                self._steps[shapes] = self._record(getattr(self, f"_{hook}"), part)
+                self._steps[shapes] = step or self._record(getattr(self, f"_{hook}"), part)
         return self._steps[shapes]
+
+    def _record_for(
+        self, other: "Member", places: frozenset[int], hook: str, part: Part | None
+    ) -> Step | None:
+        """Its own, if the step comes out the same with tripwires for the numbers in which `other` differs."""
+        step = self.step(hook, part)
+        if not places:
+            return step
+        if places not in step.blind_numbers:
+            held = {place: self.state.numbers[place] for place in places}
+            step.blind_numbers[places] = None
+            try:
+                for place, (_, entries, name) in held.items():
+                    entries[name] = Unknown(name, place)
+                blind = self._record(getattr(self, f"_{hook}"), part)
+                if blind.key == step.key and self._filled_in(blind.numbers) == step.numbers:
+                    step.blind_numbers[places] = blind.numbers
+            except (Exception, Unstackable):
+                pass  # it reads one
+            finally:
+                for number, entries, name in held.values():
+                    entries[name] = number
+        numbers = step.blind_numbers[places]
+        return None if numbers is None else replace(step, numbers=other._filled_in(numbers), blind_numbers={})
+
+    def _filled_in(self, numbers: list[Any]) -> list[Any]:
+        return [
+            self.state.numbers[number.place][0] if hasattr(number, "place") else number for number in numbers
+        ]
 
     def _record(self, run: Callable[[Any], list[Any]], part: Part | None) -> Step:
         module, tensors = self.module, self.state.tensors
@@ -145,6 +189,8 @@ class Member:
         step.numbers, step.size = tracer.lift_numbers(), tracer.bytes_made()
         step.key = tracer.key([step.outputs, logged.key()])
         logged.close()
+        names, before = watch.globals, outer_key(module, watch.globals)
+        step.is_current = lambda: outer_key(module, names) == before
         return step
 
     def _training_step(self, batch: Any) -> list[Any]:

@@ -20,6 +20,7 @@ from lit_d2l.stack.program import Program
 
 #: The mean of the losses that `training_step` returned, among an epoch's scores.
 LOSS = "returned loss"
+_LARGEST_BLOCK = 31 * 2**20
 
 
 class Stack(LightningModule):
@@ -27,7 +28,6 @@ class Stack(LightningModule):
 
     Args:
         members: Fold by fold, and within a fold trial by trial.
-        twins: For each member, the one whose records stand for it.
         first: A batch of the first fold.
 
     Attributes:
@@ -35,12 +35,10 @@ class Stack(LightningModule):
         training_scores, validation_scores: What each member logged in the latest epoch.
     """
 
-    def __init__(
-        self, members: Sequence[Member], twins: Sequence[Member], folds: int, noise: Noise, first: Part
-    ) -> None:
+    def __init__(self, members: Sequence[Member], folds: int, noise: Noise, first: Part) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.members, self.noise, self._twins, self._trials = members, noise, twins, len(members) // folds
+        self.members, self.noise, self._trials = members, noise, len(members) // folds
         lead = members[0]
         self._has_ending = bool(self._steps("on_train_batch_end")[0].graph.nodes)
         changing = set(lead.trained)
@@ -56,11 +54,12 @@ class Stack(LightningModule):
             raise Unstackable("a step changes a tensor that is in no checkpoint")
         self.weights: dict[str, Tensor] = {name: self._tensors[n][1] for name, n in self._places.items()}
         self._parameters_in_order = [self._tensors[place][1] for place in lead.trained]
-        own = [
-            member if member.optimization.watches else twin
-            for member, twin in zip(members, twins, strict=True)
-        ]
-        self.optimizer = StackOptimizer([member.optimization for member in own], self._parameters_in_order)
+        own = [member.optimization for member in members]
+        for place, member in enumerate(members):  # a trial's folds share their schedulers where they can
+            first_fold = members[place % self._trials]
+            if not member.optimization.watches and member.rates == first_fold.rates:
+                own[place] = first_fold.optimization
+        self.optimizer = StackOptimizer(own, self._parameters_in_order)
         self._logbook = Logbook([member.state.metrics for member in members], first.tensors[0].device)
         self._programs: dict[Any, Callable[..., list[Any]]] = {}
         self.logged_by_epoch: set[str] = set()
@@ -68,6 +67,11 @@ class Stack(LightningModule):
 
     def feed(self, training: Feed, batches: int, validation: Feed | None) -> None:
         self._training, self._batches, self._validation = training, batches, validation
+
+    def on_train_start(self) -> None:
+        # glibc hands freed memory back, to be faulted in again at each step, unless it has seen a larger
+        # block freed. That would be two thirds of a small convolutional net's time.
+        torch.empty(_LARGEST_BLOCK, dtype=torch.uint8)
 
     def training_step(self, epoch: int) -> None:
         self.noise.begin(epoch + 1)
@@ -109,11 +113,13 @@ class Stack(LightningModule):
         return self._programs[key](*tensors)
 
     def _steps(self, hook: str, part: Part | None = None, members: slice = slice(None)) -> list[Step]:
-        by_twin = {twin: twin.step(hook, part) for twin in dict.fromkeys(self._twins[members])}
-        first, *others = by_twin.values()
-        if any(step.key != first.key for step in others):
-            raise Unstackable(f"{hook} takes another path for some folds or trials")
-        return [by_twin[twin] for twin in self._twins[members]]
+        steps = [member.step(hook, part) for member in self.members[members]]
+        for step in {id(step.graph): step for step in steps}.values():
+            if step.key != steps[0].key:
+                raise Unstackable(f"{hook} takes another path for some folds or trials")
+            if not step.is_current():
+                raise Unstackable(f"{hook} reads a global that making a module changes")
+        return steps
 
     def _program(self, hook: str, part: Part | None, is_last: bool) -> Callable[..., list[Any]]:
         folds = range(part.first, part.last) if part else range(len(self.members) // self._trials)

@@ -69,8 +69,9 @@ class Noise:
         count = math.prod(shape)
         words = [self._words(fold, site, -(-count // 4)) for fold in folds]
         bits = (torch.stack(words) if words[1:] else words[0][None]).view(torch.int16)[:, None, :count]
-        masks = bits.new_empty((len(folds), len(rates.scales), count), dtype=dtype)
-        return torch.ge(bits, rates.thresholds, out=masks).mul_(rates.scales).view(len(folds), -1, *shape)
+        masks = bits.new_empty((len(folds), len(rates.scales), count), dtype=torch.float32)
+        torch.ge(bits.float(), rates.thresholds, out=masks)  # which is vectorised only if all types agree
+        return masks.to(dtype).mul_(rates.scales).view(len(folds), -1, *shape)
 
     def _words(self, fold: int, site: int, count: int) -> Tensor:
         if (stream := self._streams.get((fold, site))) is None:
@@ -93,7 +94,7 @@ class Rates:
         dropped = [round(rate * _RANGE) for rate in rates]
         thresholds = [[min(count, _RANGE - 1) - _RANGE // 2] for count in dropped]
         scales = [[_RANGE / (_RANGE - count) if count < _RANGE else 0] for count in dropped]
-        self.thresholds = torch.tensor(thresholds, dtype=torch.int16, device=device)
+        self.thresholds = torch.tensor(thresholds, dtype=torch.float32, device=device)
         self.scales = torch.tensor(scales, dtype=dtype, device=device)
 
 

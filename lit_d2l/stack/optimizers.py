@@ -1,5 +1,6 @@
 """One optimizer for a stack, which follows each member's own optimizer and schedulers."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ class Optimization:
             raise Unstackable(f"has {len(optimizers)} optimizers")
         self.optimizer: Any = optimizers[0]
         self.configs = parsing._configure_schedulers_automatic_opt(schedulers, monitor)
+        self.configs.sort(key=lambda config: config.reduce_on_plateau)
         self.kind = self.optimizer.kind if type(self.optimizer) is SlicedOptimizer else type(self.optimizer)
         hooks = self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks
         is_patched = "step" in vars(self.optimizer) and not hasattr(
@@ -77,10 +79,17 @@ class Optimization:
 
     def advance(self, interval: str, count: int, scores: Mapping[str, float]) -> None:
         """After the `count`th step of an epoch, or the `count`th epoch, as Lightning does."""
-        for config in sorted(self.configs, key=lambda config: config.reduce_on_plateau):
+        for config in self.configs:
             if config.interval != interval or count % config.frequency:
                 continue
-            if not config.reduce_on_plateau:
+            if type(scheduler := config.scheduler) is lr_scheduler.LambdaLR:  # in a tenth of its own time
+                scheduler.last_epoch += 1
+                factors = {function: function(scheduler.last_epoch) for function in set(scheduler.lr_lambdas)}
+                for group, rate, function in zip(
+                    self.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
+                ):
+                    group["lr"] = rate * factors[function]
+            elif not config.reduce_on_plateau:
                 config.scheduler.step()
             elif config.monitor in scores:
                 config.scheduler.step(scores[config.monitor])
@@ -112,26 +121,37 @@ class StackOptimizer:
         self._groups = [place for place, group in enumerate(groups) if group["params"]]
         self.optimizer = SlicedOptimizer(first.kind, [groups[place] for place in self._groups])
         self._like = like
+        self._shares: np.ndarray | None = None
+        self._cycled = [
+            name for name in ("momentum", "betas") if name in groups[0] and "max_momentum" in groups[0]
+        ]
         self._follow()
 
     def _rates(self) -> list[list[float]]:
         return [[float(group["lr"]) for group in each.optimizer.param_groups] for each in self._distinct]
 
     def _follow(self) -> None:
-        rates, sources = self._rates(), self._distinct[0].optimizer.param_groups
-        if self._is_one_rate and any(own != rates[0] for own in rates):
-            raise Unstackable("its optimizer cannot take a rate for each member")
-        by_group = None if self._is_one_rate else self._like.new_tensor(np.array(rates)[self._places].T)
-        for group, place in zip(self.optimizer.param_groups, self._groups, strict=True):
-            for name in {"momentum", "betas"} & group.keys():  # a scheduler may cycle them
-                group[name] = sources[place][name]
-                if any(each.optimizer.param_groups[place][name] != group[name] for each in self._distinct):
-                    raise Unstackable("its schedule gives each trial another momentum")
-            group["lr"] = rates[0][place] if by_group is None else 1.0
-            if by_group is not None:
+        rates, groups = np.array(self._rates())[:, self._groups], self.optimizer.param_groups
+        for name, (group, place) in itertools.product(self._cycled, zip(groups, self._groups, strict=True)):
+            group[name], *others = (each.optimizer.param_groups[place][name] for each in self._distinct)
+            if any(other != group[name] for other in others):
+                raise Unstackable("the schedule gives each trial another momentum")
+        tops = rates.max(0)
+        for group, top in zip(groups, tops.tolist(), strict=True):
+            group["lr"] = top
+        if self._is_one_rate:
+            if (rates != tops).any():
+                raise Unstackable("the optimizer cannot take a rate for each member")
+            return
+        shares = np.divide(rates, tops, out=np.ones_like(rates), where=tops > 0)
+        if self._shares is None or abs(shares - self._shares).max() > 1e-14:  # most schedules keep the ratios
+            self._shares = shares
+            for group, place, own in zip(
+                groups, self._groups, self._like.new_tensor(shares[self._places].T), strict=True
+            ):
                 scale, shrink = self._scales[place]
-                group["lr_scale"] = by_group[place] if scale is None else scale * by_group[place, :, None]
-                group["shrink"] = None if shrink is None else shrink * by_group[place, :, None]
+                group["lr_scale"] = own if scale is None else scale * own[:, None]
+                group["shrink"] = None if shrink is None else shrink * own[:, None]
 
     def advance(self, interval: str, count: int, scores: Mapping[str, np.ndarray] | None = None) -> None:
         if interval in self._intervals:

@@ -53,6 +53,8 @@ _PURE = _TORCH | {
 }
 _IMPURE = frozenset({"print", "open", "input", "id", "exec", "eval", "globals", "breakpoint"})
 _LONGEST = 10_000
+#: Each layer has a dozen of these, which are nearly always empty.
+_HOOKS = frozenset(name for name in vars(nn.Module()) if "hook" in name or "persistent" in name)
 #: The code that does the watching, and its objects.
 _OURS = ("lit_d2l.stack", "lit_d2l.batches", "lit_d2l.stand_in", "lit_d2l.predictors")
 
@@ -65,7 +67,8 @@ class State:
     """All that can be reached from some objects, as it is now.
 
     Attributes:
-        key: Equal for two modules that differ only in the values of their tensors.
+        key: Equal for two modules that differ only in the values of their tensors and `numbers`.
+        numbers: Each number that a dict holds, as an attribute or a hyper-parameter, with that dict and its key.
         hidden: What cannot be looked into, such as a generator, by the name that it goes by.
     """
 
@@ -73,6 +76,7 @@ class State:
         self.key: list[Any] = []
         self.tensors: list[Tensor] = []
         self.metrics: list[Any] = []
+        self.numbers: list[tuple[float, dict[Any, Any], Any]] = []
         self.hidden: dict[str, str] = {}
         self._with_classes = with_classes
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -80,16 +84,32 @@ class State:
         self.add(root, "self")
 
     def add(self, root: Any, root_name: str) -> None:
-        waiting, key = [(root_name, root)], self.key
+        waiting, key, seen = [(root_name, root)], self.key, self._seen
         while waiting:
             name, value = waiting.pop()
             if type(value) in _PLAIN:
                 key.append(value)
-            elif (seen := self._seen.get(id(value))) is not None:
-                key.append((Ellipsis, seen[0]))
+            elif id(value) in seen:
+                key.append((Ellipsis, seen[id(value)][0]))
             else:
-                self._seen[id(value)] = len(self._seen), value
+                seen[id(value)] = len(seen), value
                 waiting += self._inside(name, value)
+
+    def _entries(self, name: str, entries: dict[Any, Any]) -> list[tuple[str, Any]]:
+        inner, key = [], self.key
+        for label, value in entries.items():
+            kind = type(value)
+            if kind is float or kind is int:
+                self.numbers.append((value, entries, label))
+                key.append((label, float))
+            elif kind in _PLAIN:
+                key.append((label, value))
+            elif label in _HOOKS:  # by a number that counts all hooks ever made
+                inner += [(label, hook) for hook in (value.values() if isinstance(value, dict) else ())]
+            else:
+                key.append(label)
+                inner.append((label if type(label) is str else name, value))
+        return inner
 
     def add_attributes(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
         self._copies.append((module.__name__, vars(module), _contents(vars(module))))
@@ -105,8 +125,7 @@ class State:
             if not isinstance(value, tuple | frozenset):
                 self._copies.append((name, value, _contents(value)))
             if isinstance(value, dict):
-                self.key.append(tuple(value))
-                return [(k if type(k) is str else name, v) for k, v in value.items()] if value else ()
+                return self._entries(name, value)
             is_plain = _PLAIN.issuperset(map(type, value))
             self.key.append(tuple(value) if is_plain else len(value))
             return () if is_plain else [(name, item) for item in value]
@@ -115,6 +134,8 @@ class State:
             self.key.append(
                 None if nn.parameter.is_lazy(value) else (value.shape, value.dtype, value.requires_grad)
             )
+            hooks = value._backward_hooks or {}, value._post_accumulate_grad_hooks or {}
+            return [(name, hook) for some in hooks for hook in some.values()]
         elif isinstance(value, Metric):  # its state is replayed for each member, and not recorded
             self.metrics.append(value)
             self.key.append(metric_key(value))
@@ -156,6 +177,13 @@ class State:
             elif len(now := _contents(value)) != len(before) or any(map(_differ, now, before)):
                 names.append(_restore(value, before, now) or name)
         return names[0] if names else None
+
+
+def outer_key(module: nn.Module, names: list[tuple[dict[str, Any], str]]) -> Any:
+    """What these globals and the module's class hold now."""
+    attributes = [value for value in vars(type(module)).values() if type(value) in _PLAIN]
+    state = State([attributes, *(scope.get(name) for scope, name in names)])
+    return state.key, [number for number, *_ in state.numbers], [(id(t), t._version) for t in state.tensors]
 
 
 def metric_key(metric: nn.Module) -> list[Any]:
@@ -252,6 +280,7 @@ class Watch:
         is_strict: bool = True,
     ) -> None:
         self.state, self._on_metric = State(module, with_classes=True), on_metric
+        self.globals: list[tuple[dict[str, Any], str]] = []
         self._codes: set[types.CodeType] = set()
         self._unwatched: tuple[Any, Callable[[Any], None]] | None = None
         self.is_strict = is_strict
@@ -303,8 +332,10 @@ class Watch:
             raise Unstackable(f"changes {assigned[0]!r}, which is Python state")
         for name in filter(scope.__contains__, read):
             self.state.add(value := scope[name], name)
+            self.globals.append((scope, name))
             if isinstance(value, types.ModuleType) and _package(value.__name__) not in _LIBRARIES:
                 self.state.add_attributes(value, code.co_names)
+                self.globals += [(vars(value), each) for each in code.co_names if each in vars(value)]
         for name in sorted(used & self.state.hidden.keys()):
             self._refuse(f"reads {name!r}, a {self.state.hidden[name]} whose state cannot be followed")
 

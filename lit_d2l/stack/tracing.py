@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_d2l.batches import Unknown
 from lit_d2l.errors import Unstackable
 from lit_d2l.stack.graph import Node, Recorder, Value, mapped, values_in
 from lit_d2l.stack.noise import OwnDropout
@@ -32,6 +33,17 @@ _LIFTED = {
 @dataclass(frozen=True)
 class Number:
     """Stands in a graph for the scalar at this place in each member's list."""
+
+    place: int
+
+
+class _Rate(float):
+    """A rate of dropout that is the number at some `place` in the module's state."""
+
+    def __new__(cls, place: int) -> "_Rate":
+        rate = super().__new__(cls, 0.5)
+        rate.place = place
+        return rate
 
     place: int
 
@@ -110,7 +122,7 @@ class Tracer(Recorder):
         numbers: list[Any] = []
         for place, node in enumerate(self.graph.nodes):
             is_lifted = node.op is dropout_mask or getattr(node.op, "overloadpacket", None) in _LIFTED
-            if is_lifted and len(node.args) > 1 and type(node.args[1]) in (int, float):
+            if is_lifted and len(node.args) > 1 and type(node.args[1]) in (int, float, _Rate):
                 self.graph.nodes[place] = node._replace(
                     args=(node.args[0], Number(len(numbers)), *node.args[2:])
                 )
@@ -160,6 +172,9 @@ class _Functions(OwnDropout):
             raise Unstackable(f"sets a parameter's {function.__self__.__name__}")
         if name == "__set__" and function.__self__.__name__ == "data":
             raise Unstackable("sets a tensor's data")
+        if function is F.dropout and type(rate := kwargs["p"]) is Unknown and rate.place is not None:
+            # Any rate gives the same record, so each member can fill in its own.
+            return super().__torch_function__(function, types, args, {**kwargs, "p": _Rate(rate.place)})
         if function is F.one_hot and (classes := [*args[1:], *(kwargs or {}).values(), -1][0]) > 0:
             return args[0].new_zeros(*args[0].shape, classes).scatter(-1, args[0].unsqueeze(-1), 1)
         return super().__torch_function__(function, types, args, kwargs)

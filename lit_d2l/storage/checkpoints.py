@@ -1,5 +1,6 @@
 """Checkpoint files: Lightning's own layout, with a header of ours, and nothing that needs unpickling."""
 
+import copy
 import io
 import warnings
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning_utilities.core.apply_func import apply_to_collection
 
 from lit_d2l.errors import UsageError, require
 from lit_d2l.files import write_file
@@ -20,7 +20,7 @@ _ARRAY = "numpy.ndarray"
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any], header: dict[str, Any]) -> None:
     content = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion
-    plain = apply_to_collection(checkpoint, (np.generic, np.ndarray), _without_numpy)
+    plain = _converted(checkpoint, to_numpy=False)
     torch.save({**plain, HEADER: {"format": FORMAT, **header}}, content)
     content.seek(0)
     objects = torch.serialization.get_unsafe_globals_in_checkpoint(content)  # type: ignore[arg-type]
@@ -32,20 +32,20 @@ def write_checkpoint(path: Path, checkpoint: dict[str, Any], header: dict[str, A
     write_file(path, content.getbuffer())
 
 
-def _without_numpy(value: Any) -> Any:
+def _converted(value: Any, to_numpy: bool) -> Any:
+    """NumPy's values need unpickling, so its scalars are stored as Python's, and its arrays as lists."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return {_ARRAY: value.tolist(), "dtype": value.dtype.str}
+    if isinstance(value, dict):
+        if to_numpy and _ARRAY in value:
+            return np.array(value[_ARRAY], value["dtype"])
+        value = copy.copy(value)  # a `state_dict` has an attribute with its layers' versions
+        dict.update(value, {key: _converted(item, to_numpy) for key, item in value.items()})
     return (
-        {_ARRAY: value.tolist(), "dtype": value.dtype.str} if isinstance(value, np.ndarray) else value.item()
+        type(value)(_converted(item, to_numpy) for item in value) if type(value) in (list, tuple) else value
     )
-
-
-def _with_numpy(value: Any) -> Any:
-    if isinstance(value, dict) and _ARRAY in value:
-        return np.array(value[_ARRAY], value["dtype"])
-    for key, item in (
-        value.items() if isinstance(value, dict) else enumerate(value) if type(value) is list else ()
-    ):
-        value[key] = _with_numpy(item)
-    return value
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
@@ -66,4 +66,4 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         f"{path} has format {header['format']}, and this lit-d2l reads up to {FORMAT}; upgrade lit-d2l",
     )
     upgrade_header(header)
-    return _with_numpy(checkpoint)
+    return _converted(checkpoint, to_numpy=True)

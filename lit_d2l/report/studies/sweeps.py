@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
-from lit_d2l.score_names import candidates, training_name
 from lit_d2l.report.figures import new_figure, scale_to_fit
 from lit_d2l.report.style import COLOURS, INK, MUTED
+from lit_d2l.score_names import candidates, training_name
 from lit_d2l.selection.studies.findings import Findings, label
 
 _WIDE = (6.8, 4.0)
