@@ -1,5 +1,6 @@
 """What data hands to a stack: the batches of several folds, side by side."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -28,13 +29,22 @@ class Feed(Protocol):
 
 
 class Unknown:
-    """Stands in a recorded step for a value that would be another in the next step. Any use of it is caught."""
+    """A tripwire: it stands in a recorded step for a value that another step would not share."""
 
     def __init__(self, name: str, place: int | None = None) -> None:
         self._name, self.place = name, place
 
     def _refuse(self, *_: Any) -> Any:
         raise Unstackable(f"reads {self._name}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:  # which `isinstance` asks for
+        asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        return (
+            Unknown
+            if asker in ("lit_d2l", "torch", "lightning", *sys.stdlib_module_names)
+            else self._refuse()
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

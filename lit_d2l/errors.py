@@ -14,7 +14,17 @@ class DivergedError(RuntimeError):
 
 
 class Unstackable(BaseException):
-    """Why a module must train one member at a time. It is no `Exception`, which a step might swallow."""
+    """Why a module must train one member at a time. It is no `Exception`, which a step might swallow.
+
+    Attributes:
+        latest: By which a bare `except` is found out too.
+    """
+
+    latest: "Unstackable | None" = None
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        Unstackable.latest = self.__class__.__new__(self.__class__, cause)  # a copy, which holds no frames
 
 
 def require(condition: object, message: str) -> None:

@@ -60,11 +60,26 @@ def _of_instance(model: LightningModule) -> Blueprint:
             made = maker.build()
     except Exception:  # the guess was wrong
         made = None
-    drawn = {} if made is None else _trainable(made)
-    alike = {name for name, p in _trainable(model).items() if name in drawn and _look_alike(p, drawn[name])}
+    alike = set() if made is None else _from_constructor(model, made)
     if is_known and made is not None and _has_no_other_layers(model, made):
         return dataclasses.replace(maker, finish=partial(_made_like, model, made, alike))
     return Blueprint(partial(_copied, model, maker if alike else None, alike))
+
+
+def _from_constructor(model: LightningModule, made: nn.Module) -> set[str]:
+    """The tensors that training has changed, or that nothing has since the constructor drew them."""
+    own, drawn = _trainable(model), dict(made.named_parameters()) | dict(made.named_buffers())
+    if model._trainer is not None or any(parameter.grad is not None for parameter in own.values()):
+        for prefix, layer in model.named_modules():
+            if all(parameter.requires_grad for parameter in layer.parameters(recurse=False)):
+                own |= dict(layer.named_buffers(prefix, recurse=False))
+        return {name for name, tensor in own.items() if name in drawn and tensor.shape == drawn[name].shape}
+    # A tensor's version counts the times that it was written to.
+    return {
+        n
+        for n, p in own.items()
+        if n in drawn and p._version <= drawn[n]._version and _look_alike(p, drawn[n])
+    }
 
 
 def _guessed(model: LightningModule) -> Blueprint:
@@ -102,29 +117,43 @@ def _made_like(model: nn.Module, usual: nn.Module, alike: set[str], fresh: nn.Mo
                 setattr(layer, name, value)
     own_tensors = model.state_dict(keep_vars=True)
     for name, tensor in fresh.state_dict(keep_vars=True).items():
-        own = own_tensors.get(name)
-        if isinstance(own, Tensor) and name not in alike and not nn.parameter.is_lazy(tensor):
-            if own.shape == tensor.shape:
-                tensor.copy_(own).requires_grad_(own.requires_grad)
-            elif own.requires_grad:
+        kept = own_tensors.get(name)
+        if isinstance(kept, Tensor) and name not in alike and not nn.parameter.is_lazy(tensor):
+            if kept.shape == tensor.shape:
+                tensor.copy_(kept).requires_grad_(kept.requires_grad)
+            elif kept.requires_grad:
                 alike = alike | {name}  # a search has changed its size
     return _unlearned(fresh, alike)
 
 
 @torch.no_grad()
 def _copied(model: nn.Module, maker: Blueprint | None, alike: set[str]) -> nn.Module:
-    fresh, drawn = copy.deepcopy(model).cpu().train(), {} if maker is None else _trainable(maker.build())
-    for name in alike:
-        fresh.get_parameter(name).copy_(drawn[name])
+    fresh = copy.deepcopy(model).cpu().train()
+    if maker is not None:
+        fresh.load_state_dict(
+            {n: t for n, t in maker.build().state_dict().items() if n in alike}, strict=False
+        )
     for layer, own in zip(fresh.modules(), model.modules(), strict=True):
         layer.training = own.training or not model.training  # a frozen part may be meant to stay in eval mode
     return _unlearned(fresh, alike)
 
 
+def _orthogonal_gain(parameter: Tensor) -> float:
+    """0 unless it is a multiple of an orthogonal matrix."""
+    values = torch.linalg.svdvals(parameter.flatten(1).float()) if parameter.ndim > 1 else parameter[:0]
+    return values[0].item() if len(values) > 1 and values[-1] > 0.9999 * values[0] else 0
+
+
 def _unlearned(module: nn.Module, redrawn: set[str]) -> nn.Module:
     for name, parameter in _trainable(module).items():
         parameter.grad = None
-        if name not in redrawn:
+        if name in redrawn or len(parameter.unique()) <= min(
+            3, parameter.numel() // 2 or 1
+        ):  # zeros, an identity
+            continue
+        if gain := _orthogonal_gain(parameter):
+            nn.init.orthogonal_(parameter, gain)
+        else:
             parameter.copy_(parameter.flatten()[torch.randperm(parameter.numel())].view_as(parameter))
     for layer in module.modules():
         if hasattr(layer, "reset_running_stats") and all(p.requires_grad for p in layer.parameters()):

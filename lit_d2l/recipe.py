@@ -171,7 +171,7 @@ class Recipe:
         return self.early_stopping.patience or self.preferences.default_patience()
 
     def details(self) -> int:
-        """A checksum of what `config` cannot spell: an instance, a function's module, a callback's settings."""
+        """A checksum of what `config` cannot spell: an instance, a function's module, a callback."""
         is_spelt = isinstance(self.model.factory, type) and self.model.finish is Blueprint.finish
         is_spelt = is_spelt or isinstance(self.prototype, Preferences)
         model = self.model.settings if is_spelt else self.prototype

@@ -64,5 +64,8 @@ def sign_of(names: list[str], maximised: bool | None) -> int:
         f"the module logs {' and '.join(names)}; say which counts with monitor (--cv.monitor)",
     )
     if maximised is None:
-        raise UsageError(f"say whether {names[0]} is better low or high, with mode min or max (--cv.mode)")
+        raise UsageError(
+            f"say whether {names[0]} is better low or high, with mode min or max "
+            "(--cv.mode, or --early_stopping.mode)"
+        )
     return -1 if maximised else 1

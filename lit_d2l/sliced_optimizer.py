@@ -27,7 +27,8 @@ class SlicedOptimizer(optim.Optimizer):
     """
 
     def __init__(self, kind: type[optim.Optimizer], groups: list[dict[str, Any]], **defaults: Any) -> None:
-        self.kind, self._inner = kind, None
+        self.kind: Any = kind
+        self._inner: Any = None
         self._views: dict[tuple[Any, ...], tuple[Any, Tensor]] = {}
         plain = kind([torch.zeros(1)], **defaults).defaults
         super().__init__(groups, {**plain, "lr_scale": None, "shrink": None})
@@ -60,7 +61,7 @@ class SlicedOptimizer(optim.Optimizer):
                     is_counter = isinstance(saved, Tensor) and not saved.ndim and not group.get("fused")
                     state[name] = saved if saved is None else saved.to("cpu" if is_counter else device)
                 self.state[parameter] = state
-        inner._accelerator_graph_capture_health_check = bool  # type: ignore[assignment]  # none is captured
+        inner._accelerator_graph_capture_health_check = bool  # none is captured
         self._cycled = [name for name in ("momentum", "betas") if name in inner.defaults]
         self._step = inspect.unwrap(self.kind.step)  # its wrappers cost more than a small model's update
         return inner
@@ -72,7 +73,7 @@ class SlicedOptimizer(optim.Optimizer):
         return loss
 
     def update(self) -> None:
-        """One step with the gradients as they are. The caller turns autograd off."""
+        """One step with the gradients as they are. Autograd must be off, or have no part in them."""
         inner = self._inner = self._inner or self._start()
         moved = []
         for own, group in zip(self.param_groups, self._inner_groups, strict=True):

@@ -24,6 +24,12 @@ class StandIn:
         self.global_rank = self.local_rank = self.node_rank = 0
         self.strategy, self.fit_loop = SimpleNamespace(root_device=device), SimpleNamespace(setup_data=bool)
 
+    def at_rest(self) -> "StandIn":
+        """For a hook that asks which stage it is in, while a trained module predicts."""
+        self.training = self.sanity_checking = self.validating = self.testing = False
+        self.predicting = self.evaluating = True
+        return self
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)

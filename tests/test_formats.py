@@ -72,3 +72,15 @@ def test_a_search_keeps_its_trials_and_goes_on(copy_of, run):
     pd.testing.assert_frame_equal(after[: len(before)], before, check_dtype=False)
     assert len(after) == 16
     assert "running" not in set(after["state"])
+
+
+def test_a_stock_trainer_goes_on_from_its_own_checkpoint():
+    assert runs.stock(ckpt_path=STORED / "stock.ckpt") == pytest.approx(EXPECTED["stock"], rel=1e-4)
+
+
+def test_a_search_may_be_told_to_minimise_as_it_did(copy_of):
+    pair, folder = (lit_d2l.PolynomialRegression, lit_d2l.PolynomialDataModule), copy_of(runs.search)
+    go_on = partial(lit_d2l.tune, *pair, trials=6, folds=2, trainer=runs.epochs(6), out=folder)
+    with pytest.raises(lit_d2l.UsageError, match="mode"):
+        go_on(mode="max")
+    assert len(go_on(mode="min").trials) == 6

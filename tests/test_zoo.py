@@ -41,7 +41,9 @@ def assert_same(ours, theirs, tolerance=2e-4):
             assert one.logged == pytest.approx(twin.logged, rel=tolerance, abs=tolerance)
             assert one.curves.keys() == twin.curves.keys()
             for name, curve in one.curves.items():
-                np.testing.assert_allclose(curve, twin.curves[name], tolerance, tolerance, err_msg=name)
+                # Rounding can swap the ranks of two rows, which moves an AUROC by a whole step.
+                gap = 10 * tolerance if "AUROC" in name else tolerance
+                np.testing.assert_allclose(curve, twin.curves[name], tolerance, gap, err_msg=name)
 
 
 @by_name(argvalues=zoo.STACKED)
@@ -123,6 +125,17 @@ def test_a_rate_of_zero_shares_the_stack_and_other_widths_get_their_own():
     assert_same(together, outcomes(Sized, trials, stack=False)[0])
 
 
+def test_folds_with_fewer_batches_get_a_later_stack_and_train_as_they_do_alone():
+    rows = np.arange(zoo.ROWS)
+    folds = [(rows[:size], rows[size:]) for size in (64, 60, 27, 21)]
+    model, options = partial(zoo.Base, dropout=0.3), {"batch_size": 16, "trainer": TRAINER}
+    one, other = (
+        lit_d2l.cross_validate(model, zoo.Base.data, folds, stack=s, **options) for s in (True, False)
+    )
+    assert one.metrics["stacked"]
+    assert_same([one.outcome], [other.outcome])
+
+
 def test_looking_at_a_step_leaves_no_trace():
     seen = []
 
@@ -140,5 +153,5 @@ def test_a_fault_in_a_step_comes_up_as_it_would_in_a_trainer():
         def training_step(self, batch, _):
             return self.loss(batch[0])
 
-    with pytest.raises((RuntimeError, ValueError), match="target|Expected|expected"):
+    with pytest.raises((RuntimeError, ValueError), match=r"target|Expected|expected"):
         lit_d2l.cross_validate(Broken, Broken.data, 3, trainer=TRAINER)

@@ -1,4 +1,4 @@
-"""Modules as users write them. Those in STACKED must stack, and those in ALONE are written to fool the stack."""
+"""Modules as users write them. Those in STACKED must stack, and those in ALONE try to fool the stack."""
 
 import itertools
 import random
@@ -297,6 +297,29 @@ class MadeInSetup(Base):
         self.net = self.net or super().make()
 
 
+@stacked
+class WithMemory(Base):
+    def make(self):
+        return nn.ModuleList([nn.LSTM(2, 5, batch_first=True), nn.Dropout(self.dropout), nn.Linear(5, 3)])
+
+    def forward(self, x):
+        recurrent, dropout, head = self.net
+        return head(dropout(recurrent(x.view(-1, 3, 2))[0][:, -1]))
+
+
+@stacked
+class LoggingNumbers(Base):
+    def validation_step(self, batch, _):
+        self.log("val_loss", self.loss(batch).item())
+
+
+@stacked
+class Sampling(Base):
+    def training_step(self, batch, _):
+        drawn = torch.distributions.Normal(self(batch[0]), 0.1).rsample()
+        return F.cross_entropy(drawn, batch[1])
+
+
 @alone("changes 'steps'")
 class Counting(Base):
     steps = 0
@@ -466,7 +489,7 @@ class OwnOptimizer(Base):
         return self.Signed(self.parameters(), self.lr)
 
 
-@alone("has a schedule that uses a weight")
+@alone("has a schedule that reads a tensor")
 class ScheduledByWeights(Base):
     def configure_optimizers(self):
         optimizer = optim.SGD(self.parameters(), self.lr)
@@ -503,3 +526,22 @@ class Replacing(Base):
 class Lazy(Base):
     def make(self):
         return nn.LazyLinear(3)
+
+
+@alone("reads a tensor's value")
+class CatchingAll(Base):
+    def training_step(self, batch, _):
+        loss = self.loss(batch)
+        try:
+            return loss * (2 if loss < 0.9 else 1)
+        except BaseException:
+            return loss
+
+
+@alone("reads a tensor")
+class ScheduledLate(Base):
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        weight = self.net[0].weight
+        schedule = lr_scheduler.LambdaLR(optimizer, lambda n: 1 if n < 2 else weight.abs().mean().item())
+        return [optimizer], [schedule]

@@ -12,7 +12,6 @@ from torch import Tensor
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.errors import UsageError, require, require_extra
 from lit_d2l.files import write_file
-from lit_d2l.predictors.layout import as_rows
 from lit_d2l.runs.model_files import StoredModel, open_model
 
 _EXAMPLE_ROWS = 3  # the tracer takes a size of 0 or 1 for a constant
@@ -44,6 +43,10 @@ def _example(stored: StoredModel) -> tuple[Tensor, ...]:
     recipe, layout = stored.recipe, stored.predictor().models[0].layout
     if recipe.task is not None:
         return (torch.stack([recipe.data.blank_row] * _EXAMPLE_ROWS),)
+    require(
+        not stored.predictor().models[0].changes_batches,
+        "ONNX would leave out the hook that changes each batch; move its work into forward",
+    )
     example = recipe.prototype.example_input_array
     if example is None and all("dtype" in each for each in layout.inputs):
         forms = [each.get("as", (each["dtype"], each["shape"])) for each in layout.inputs]
@@ -56,13 +59,13 @@ def _example(stored: StoredModel) -> tuple[Tensor, ...]:
 class _OfTensors(torch.nn.Module):
     """Takes one named argument and gives one tensor, whatever the model does."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
         output = self.model(*inputs)
-        return output if isinstance(output, Tensor) else as_rows(output)
+        return output if isinstance(output, Tensor) else self.model.models[0].layout.rows(output)
 
 
 def _traced(model: torch.nn.Module, example: tuple[Tensor, ...]) -> Any:

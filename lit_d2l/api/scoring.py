@@ -2,13 +2,15 @@
 
 import copy
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_d2l import metrics
@@ -16,9 +18,10 @@ from lit_d2l.api.shards import sharded_values
 from lit_d2l.data.arrays import batches_of, read_arrays
 from lit_d2l.data.rows import Rows
 from lit_d2l.errors import require
-from lit_d2l.learners.alone import logged_by, validated
+from lit_d2l.learners.logged_scores import logged_by, validated
 from lit_d2l.plain_values import describe
 from lit_d2l.predictors.average import has_own_step, mean_of
+from lit_d2l.predictors.layout import Layout
 from lit_d2l.runs.model_files import StoredModel, open_model
 from lit_d2l.runs.run import METRICS, MODEL, write_metrics
 from lit_d2l.selection.plans import holdout
@@ -63,7 +66,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
     for name in trained_with.keys() & _DECIDE_THE_SPLIT:
         require(
             given.get(name) == trained_with[name],
-            f"another data.{name} than {trained_with[name]} would validate on training rows; leave the flag out",
+            f"another data.{name} than {trained_with[name]} would validate on training rows; leave it out",
         )
     split, (model,) = holdout(recipe), stored.predictor().models
     require(len(split.scored), "this model was trained without validation rows; use test --input")
@@ -79,7 +82,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
 def test(
     ckpt_path: str | Path, input: Any = None, *, out: str | Path | None = None, **opening: Any
 ) -> dict[str, Any]:
-    """Score the delivered model on labelled rows that it has not seen: `input`, or else the data's test split.
+    """Score the delivered model on labelled rows that it has not seen: `input`, or the data's test split.
 
     The other arguments are `validate`'s.
     """
@@ -103,7 +106,7 @@ def _test_rows(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[
         require(
             data.hparams["test_fraction"] == trained_with["test_fraction"]
             and (not data.hparams["test_fraction"] or data.fingerprint() == stored.header["data"]),
-            "the data or its test split differs from the run's, so test rows may be training rows; use --input",
+            "the data or its test split differs from the run's, so it may hold training rows; use --input",
         )
     chunks = [data.labelled_test_rows()] if input is None else data.read_input(input, labelled=True)
     # Rows set aside before training may equal a training row, but they are not training rows.
@@ -169,12 +172,34 @@ def _measured(
     return prefixed(part, scores) | prefixed(f"{part}_baseline", baseline)
 
 
+@dataclass
+class _Conformed:
+    loader: Any
+    layout: Layout
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in map(self.layout.conformed, self.loader):
+            yield pytree.tree_map_only(Tensor, lambda t: t.float() if t.dtype == self._foreign else t, batch)
+
+    @property
+    def _foreign(self) -> torch.dtype | None:
+        """Targets in float64 are taken down too, unless training had such inputs."""
+        return (
+            None if any(each.get("dtype") == torch.float64 for each in self.layout.inputs) else torch.float64
+        )
+
+
 def _test_batches(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[str]]:
     """For data of the user's own. `test_step` runs once, and gets the folds' average from `forward`."""
     data, predictor = stored.recipe.data, stored.predictor()
     model, name = predictor.models[0], type(predictor.members[0]).__name__
     loader = data.own_loader("test_dataloader") if input is None else batches_of(read_arrays(input))
-    batches = loader if isinstance(loader, DataLoader) else []
+    batches: Any = loader if isinstance(loader, DataLoader) else []
+    if input is not None and not model.changes_batches:
+        batches = loader = _Conformed(loader, model.layout)
     if (seen := stored.checkpoint.get("seen_batch_rows")) is not None and batches:
         hashes = np.concatenate([batch_hashes(batch) for batch in batches])
         count = int(leaked(hashes, seen.numpy()).sum())
@@ -195,7 +220,8 @@ def _test_batches(stored: StoredModel, input: Any) -> tuple[dict[str, float], li
     if not has_own_step(model.module, "test_step"):
         require(scores, f"{name} has no test_step; add one")
         return scores, []
-    module, calls = copy.deepcopy(model.module), []
+    module = copy.deepcopy(model.module)
+    calls: list[None] = []
 
     def average(*args: Any, **kwargs: Any) -> Any:
         calls.append(None)

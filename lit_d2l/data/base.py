@@ -103,7 +103,7 @@ class RowsDataModule(LightningDataModule):
         for batch in [source] if isinstance(source, Tensor | np.ndarray) else batches_of(source):
             x, *others = batch if isinstance(batch, list | tuple) else [batch]
             require(others or not labelled, "a score needs targets; give pairs of (x, y)")
-            x, y = conformed(x, like.dtype, like.shape), others[-1] if labelled else None
+            x, y = conformed(x, like.dtype, like.shape), torch.as_tensor(others[-1]) if labelled else None
             require(x.shape[1:] == like.shape, f"a row must be {tuple(like.shape)}, not {tuple(x.shape[1:])}")
             yield Rows(
                 x, y if y is None else y.flatten().long() if self.classes else y.reshape(len(x), -1).float()
@@ -251,17 +251,14 @@ class RowsDataModule(LightningDataModule):
     def without_rows(self, statistics: Statistics) -> Self:
         """What a checkpoint would restore: enough to predict with `statistics`, and none of the data."""
         other = type(self)(**self.written_settings())
-        other.load_state_dict(self.state_with(statistics))
+        other.load_state_dict(self.as_stored(statistics).state_dict())
         return other
 
-    def state_with(self, statistics: Statistics) -> dict[str, Any]:
-        source = copy.copy(self)
-        source.statistics = statistics
-        return source.state_dict()
-
-    def as_stored(self) -> Self:
-        """What a stored module's `setup` gets for its data module."""
-        return copy.copy(self)
+    def as_stored(self, statistics: Statistics) -> Self:
+        """What the `setup` of a stored fold's module gets for its data module."""
+        other = copy.copy(self)
+        other.statistics = statistics
+        return other
 
     def describe_predictions(self, values: Tensor, ids: np.ndarray | None, name: str) -> pd.DataFrame:
         """`(rows, outputs)` as a table: any ids, the values or labels under `name`, and any probabilities."""
@@ -286,7 +283,7 @@ class RowsDataModule(LightningDataModule):
 
     @property
     def _device(self) -> torch.device:
-        """Apple's GPUs cannot hold raw rows, which are float64. Lightning moves the finished batches there."""
+        """Apple's GPUs cannot hold raw rows, which are float64. Lightning moves finished batches there."""
         device = torch.device("cpu") if self.trainer is None else self.trainer.strategy.root_device
         return device if device.type == "cuda" else torch.device("cpu")
 

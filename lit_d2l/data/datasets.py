@@ -217,7 +217,7 @@ class DatasetFolds:
     def fold(self, split: Split) -> LightningDataModule:
         return _Fold(self, split)
 
-    def as_stored(self) -> Any:
+    def as_stored(self, _: Any) -> Any:
         """What a stored module's `setup` gets for its data module. It is read only if it is asked for."""
         return _Unopened(self)
 

@@ -103,7 +103,7 @@ def as_tensors(loader: DataLoader[Any], dataset: Any) -> tuple[list[Tensor], Any
         return None
     try:
         once, twice = (
-            pytree.tree_flatten(default_collate(list(Subset(dataset, range(len(dataset)))))) for _ in "12"
+            pytree.tree_flatten(default_collate([dataset[row] for row in range(len(dataset))])) for _ in "12"
         )
     except RuntimeError:  # the rows differ in shape
         return None

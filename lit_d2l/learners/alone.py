@@ -1,40 +1,33 @@
 """Trains one member at a time, each in a stock Trainer. This defines the result that a stack must give."""
 
-import copy
-import dataclasses
-import functools
 import weakref
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.loggers.logger import DummyLogger, Logger
-from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require
 from lit_d2l.learners.building import fresh_module, model_of
+from lit_d2l.learners.logged_scores import final_logs
+from lit_d2l.learners.member_flags import IN_JOURNAL, JournalIO, member_flags
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
 from lit_d2l.learners.progress import Progress
 from lit_d2l.learners.pruning import Pruner
 from lit_d2l.learners.tracker import Tracker, directions_of
-from lit_d2l.learners.trainers import as_list, interruptions, make_trainer, quiet, stack_name, without_flags
+from lit_d2l.learners.trainers import interruptions, make_trainer, quiet, stack_name
+from lit_d2l.models.format_1 import take_up
 from lit_d2l.predictors.model import checkpoint_of, restore
 from lit_d2l.recipe import Recipe
-from lit_d2l.score_names import training_name
 from lit_d2l.seeding import seed_globally, seeded
 from lit_d2l.stack.member import overrides
-from lit_d2l.stack.noise import Noise, OwnDropout, Rates
+from lit_d2l.stack.noise import LoneNoise
 from lit_d2l.stand_in import SETUP
 from lit_d2l.storage.journal import Journal
-
-_IN_JOURNAL = "journal"
 
 
 def has_begun_alone(splits: Sequence[Split], trial: Any, journal: Journal) -> bool:
@@ -49,9 +42,8 @@ def train_alone(
     for split in splits:
         with seeded(recipe.seed, split.number):
             fit = _Fit(recipe, split, trial, journal, strangers)
-            outcome.members.append(
-                member := fit.train(outcome.members[0].model.layout if outcome.members else None)
-            )
+            member = fit.train(outcome.members[0].model.layout if outcome.members else None)
+        outcome.members.append(member)
         if fit.tracker.diverged[0]:
             outcome.state = "diverged"
             break
@@ -91,21 +83,15 @@ class _Fit(Checkpoint):
     def __init__(
         self, recipe: Recipe, split: Split, trial: Any, journal: Journal, strangers: _Strangers
     ) -> None:
-        self._recipe, self._split, self._trial, self._journal, self._strangers = (
-            recipe,
-            split,
-            trial,
-            journal,
-            strangers,
-        )
+        self._recipe, self._split, self._trial = recipe, split, trial
+        self._journal, self._strangers = journal, strangers
         self.name, self.tracker = stack_name([split], trial), Tracker(recipe, 1)
         self._progress = Progress(recipe, [split], self.tracker, journal)
         self._best: dict[str, Any] | None = None
-        self._moments: dict[str, Any] | None = None
+        self._resumed: dict[str, Any] = {}
         self._losses: list[Tensor] = []
-        self._dropout: OwnDropout | None = None
-        self._seed: int | None = None
-        self._is_restored = False
+        self._noise: Any = None
+        self._has_finished = False
 
     def train(self, layout: Any) -> Trained:
         recipe, split, journal = self._recipe, self._split, self._journal
@@ -116,18 +102,22 @@ class _Fit(Checkpoint):
         )
         saved = journal.get(self.name) or journal.get(stack_name([split], [self._trial, [{}]]), is_alone=True)
         saved = saved if saved and "loops" in saved else None  # a stack's own is of no use to a Trainer
+        is_one_of_several = self._trial or split.number != split.fold
+        flags = member_flags(recipe, split, journal, self.name if is_one_of_several else None)
+        flags["callbacks"].append(self)
+        flags["plugins"].append(JournalIO(journal, self.name, saved))
         with quiet(), interruptions(), self._progress:
-            trainer = make_trainer(recipe, **self._flags(_JournalIO(journal, self.name, saved)))
-            trainer.fit(module, datamodule=fold, ckpt_path=saved and _IN_JOURNAL)
-        if self._best is not None and not self._is_restored:  # it had no epoch left to train
+            make_trainer(recipe, **flags).fit(
+                module, datamodule=fold, ckpt_path=IN_JOURNAL if saved else None
+            )
+        if self._best is not None and not self._has_finished:  # it had no epoch left to train
             restore(module, self._best)
         member = Trained(split, model_of(module, recipe, fold), *self.tracker.records()[0])
         member.directions = self.tracker.directions
+        if overrides(module, "on_save_checkpoint"):  # while it has the Trainer that it may ask
+            member.model.saved = checkpoint_of(module)
         if len(split.scored) and not self.tracker.diverged[0] and self.tracker.needs_logs:
-            member.logged = validated(recipe, module, split, split.scored)
-            member.logged |= {
-                training_name(n): v for n, v in validated(recipe, module, split, split.train).items()
-            }
+            member.logged = final_logs(recipe, module, split)
         module.eval()
         member.model.layout = layout or member.model.observe(next(recipe.data.read_rows(split.train[:32])))
         with member.model.on(recipe.device):
@@ -135,38 +125,8 @@ class _Fit(Checkpoint):
         module.trainer = None  # or each fold's would be kept, with its optimizer and data
         return member
 
-    def _flags(self, checkpoints: TorchCheckpointIO) -> dict[str, Any]:
-        """The user's callbacks and loggers are copied for each member, and write to places of its own."""
-        given, journal = self._recipe.flags, self._journal
-        own = copy.deepcopy({name: as_list(given.get(name)) for name in ("callbacks", "plugins")})
-        place = Path(f"fold_{self._split.fold}" if journal.has_folds else "")
-        if self._trial or self._split.number != self._split.fold:
-            place /= self.name
-        root = Path(given.get("default_root_dir") or journal.folder or ".", place)
-        for callback in own["callbacks"]:
-            if isinstance(callback, ModelCheckpoint) and callback.dirpath:
-                callback.dirpath = str(Path(callback.dirpath, place))
-        logger = given.get("logger", False)
-        if not isinstance(logger, bool) and place.parts:
-            logger = [_logging_to(place, each) for each in as_list(logger)]
-        elif "logger" not in given and own["callbacks"]:  # many callbacks need somewhere to log
-            logger = (
-                TensorBoardLogger(root, "", "callbacks", default_hp_metric=False)
-                if journal.folder
-                else DummyLogger()
-            )
-        return {
-            "max_epochs": self._recipe.max_epochs,
-            "callbacks": [*own["callbacks"], self],
-            "plugins": [*own["plugins"], checkpoints],
-            "enable_checkpointing": True,
-            "default_root_dir": root,
-            "logger": logger,
-            **({} if len(self._split.watch) else {"limit_val_batches": 0}),
-        }
-
     def _save(self, trainer: Trainer) -> None:
-        trainer.save_checkpoint(_IN_JOURNAL, weights_only=False)
+        trainer.save_checkpoint(IN_JOURNAL, weights_only=False)
         self._progress.saved()
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
@@ -174,47 +134,43 @@ class _Fit(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._strangers.check(trainer, module)
-        self._noise = Noise(self._recipe.seed, [self._split.number], module.device, trainer.global_rank)
-        self._rates = functools.cache(lambda rate, dtype, device: Rates([rate], dtype, device))
-        self._has_dropout = True
-        if self._moments is not None:
-            _take_up(trainer, module, self._moments)
+        self._noise = LoneNoise(self._recipe.seed, [self._split.number], module.device, trainer.global_rank)
+        if "moments" in self._resumed:
+            take_up(trainer, module, self._resumed["moments"])
+        # Lightning saves at an epoch's end, and only then shows that epoch to a plateau scheduler.
+        for config in trainer.lr_scheduler_configs if self._resumed.get("has_finished") is False else ():
+            scores, is_due = self.tracker.history[-1], not len(self.tracker.history) % config.frequency
+            if (
+                config.reduce_on_plateau
+                and config.interval == "epoch"
+                and is_due
+                and config.monitor in scores
+            ):
+                module.lr_scheduler_step(config.scheduler, scores[str(config.monitor)][0])
         trainer.should_stop |= self.tracker.has_ended
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # Checkpoints hold no random state, so this is what makes a resumed run draw the same numbers.
-        self._noise.begin(trainer.current_epoch + 1)
-        self._noise.seed(0)
-        self._losses, self._has_dropout, self._seed = [], True, torch.initial_seed()
+        self._noise.begin_epoch(trainer.current_epoch + 1)
+        self._losses = []
 
     def on_train_batch_start(self, *_: Any) -> None:
-        if self._has_dropout:  # looking for it costs a little in every torch call
-            self._dropout = OwnDropout(self._mask, self._seed).__enter__()
-
-    def _mask(self, site: int, x: Tensor, rate: float) -> Tensor | None:
-        if not rate:
-            return None
-        return self._noise.masks(range(1), site, x.shape, x.dtype, self._rates(rate, x.dtype, x.device))[0, 0]
-
-    def _end_dropout(self) -> None:
-        if self._dropout is not None:
-            self._dropout.__exit__(None, None, None)
-            self._has_dropout, self._dropout = self._dropout.site > 0, None
+        self._noise.begin_step()
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
         if module.automatic_optimization:
-            self._end_dropout()
+            self._noise.end_step()
         if (share := getattr(trainer.train_dataloader, "share", 1)) != 1:  # DDP takes a plain mean over ranks
             loss.register_hook(lambda gradient: gradient * share)
 
     def on_exception(self, *_: Any) -> None:
-        self._end_dropout()
+        if self._noise is not None:
+            self._noise.end_step()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
-        self._end_dropout()
+        self._noise.end_step()
         loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
         if isinstance(loss, Tensor):
-            self._losses.append(loss.detach().mean())
+            self._losses.append(loss.detach())
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.sanity_checking:
@@ -226,24 +182,15 @@ class _Fit(Checkpoint):
             self._best = checkpoint_of(module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        losses = torch.stack(self._losses).float() if self._losses else torch.zeros(1, device=module.device)
-        logged = {n: v for n, v in trainer.callback_metrics.items() if n not in self.tracker.validated}
-        is_mean = any(
-            entry.meta.name == "train/loss" and entry.meta.on_epoch for entry in trainer._results.values()
-        )  # type: ignore[union-attr]
-        if not is_mean:
+        losses = torch.stack(self._losses or [torch.zeros((), device=module.device)]).float().flatten()
+        results: Any = trainer._results
+        means = {entry.meta.name for entry in results.values() if entry.meta.on_epoch}
+        skipped = {*self.tracker.validated, *(f"{name}_step" for name in means)}
+        logged = {name: value for name, value in trainer.callback_metrics.items() if name not in skipped}
+        if "train/loss" not in means:
             logged["train/loss"] = trainer.strategy.reduce(losses.mean()) * trainer.accumulate_grad_batches
-        scores = _scores(
-            trainer,
-            {
-                n: v
-                for n, v in logged.items()
-                if n.removesuffix("_step") + "_epoch" not in logged or not n.endswith("_step")
-            },
-        )
-        may_stop = trainer.current_epoch + 1 >= (trainer.min_epochs or 0) and trainer.global_step >= (
-            trainer.min_steps or 0
-        )
+        scores, has_epochs = _scores(trainer, logged), trainer.current_epoch + 1 >= (trainer.min_epochs or 0)
+        may_stop = has_epochs and trainer.global_step >= (trainer.min_steps or 0)
         self.tracker.end_epoch(scores, [trainer.strategy.broadcast(losses[0].item())], may_stop)
         self.tracker.has_ended |= trainer.should_stop and may_stop
         trainer.should_stop |= self.tracker.has_ended
@@ -253,101 +200,21 @@ class _Fit(Checkpoint):
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         """The journal gets the last weights, and `on_fit_end` those that are delivered."""
         self._progress.stop_if_told(trainer)
+        self._has_finished = True
         if self._journal.folder is not None:
             self._save(trainer)
         if self._best is not None:
             restore(module, self._best)
-        self._is_restored = True
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tracker": self.tracker.state_dict(), "best": self._best}
+        return {"tracker": self.tracker.state_dict(), "best": self._best, "has_finished": self._has_finished}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.tracker.load_state_dict(state["tracker"])
-        self._best, self._moments = state["best"], state.get("moments")
+        self._best, self._resumed = state["best"], state
 
 
 def _scores(trainer: Trainer, logged: dict[str, Tensor]) -> dict[str, np.ndarray]:
     """The first rank's, so that all ranks stop together."""
     numbers = trainer.strategy.broadcast({name: float(value) for name, value in logged.items()})
     return {name: np.array([value]) for name, value in numbers.items()}
-
-
-def _take_up(trainer: Trainer, module: LightningModule, moments: dict[str, Any]) -> None:
-    """Go on from format 1, which kept an optimizer's state by parameter, and none of a schedule."""
-    for name, state in moments.items():
-        parameter = module.get_parameter(name)
-        trainer.optimizers[0].state[parameter] = {
-            k: t.to(parameter) if t.ndim else t for k, t in state.items()
-        }
-    with quiet():
-        for config in trainer.lr_scheduler_configs:
-            for _ in range(trainer.global_step if config.interval == "step" else trainer.current_epoch):
-                config.reduce_on_plateau or config.scheduler.step()
-
-
-def _logging_to(place: Path, logger: Logger) -> Logger:
-    """A logger that writes files gets a folder inside its own, and any other a prefix to its names."""
-    if hasattr(logger, "_root_dir") and hasattr(logger, "_version"):  # TensorBoard's and the CSV logger
-        version = Path(str(logger.log_dir)).name
-        own: Any = copy.copy(logger)
-        own._version, own._experiment = str(version / place), None
-        return own
-    _ = getattr(logger, "experiment", None)  # so that the copies share one
-    own = copy.copy(logger)
-    own.log_metrics = lambda metrics, step=None: logger.log_metrics(
-        {f"{place.as_posix()}/{name}": value for name, value in metrics.items()}, step
-    )
-    return own
-
-
-class _JournalIO(TorchCheckpointIO):
-    """Sends a Trainer's own checkpoints to the journal, and those of a user's callback to their file."""
-
-    def __init__(self, journal: Journal, name: str, saved: dict[str, Any] | None) -> None:
-        self._journal, self._name, self._saved = journal, name, saved
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        if str(path) != _IN_JOURNAL:
-            self._journal.write_aside(Path(path), checkpoint)
-            return
-        # The header has the settings; a user's may hold objects that only unpickling could load.
-        kept = {key: value for key, value in checkpoint.items() if not key.endswith("hyper_parameters")}
-        self._journal.put(self._name, copy.deepcopy(kept))
-
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return (
-            copy.deepcopy(self._saved)
-            if str(path) == _IN_JOURNAL
-            else super().load_checkpoint(path, *args, **kwargs)
-        )
-
-
-class _Unchanged(Callback):
-    """Puts the trained weights back, in case `setup` makes the layers anew for each stage."""
-
-    def __init__(self, module: LightningModule, before: Callable[[], Any]) -> None:
-        self._state, self._before = module.state_dict(), before
-
-    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        module.load_state_dict(self._state, strict=False)
-        self._before()
-
-    on_test_start = on_validation_start
-
-
-def logged_by(
-    recipe: Recipe, stage: str, module: Any, before: Callable[[], Any] = bool, **data: Any
-) -> dict[str, float]:
-    """What "validate" or "test" logs: on one device, with no limits and none of the user's callbacks."""
-    bare = without_flags(recipe, "accelerator", "precision", "inference_mode")
-    with quiet():
-        trainer = make_trainer(bare, callbacks=[_Unchanged(module, before)], enable_checkpointing=False)
-        by_loader = getattr(trainer, stage)(module, verbose=False, **data)
-    return {name: float(value) for scores in by_loader for name, value in scores.items()}
-
-
-def validated(recipe: Recipe, module: Any, split: Split, rows: np.ndarray) -> dict[str, float]:
-    fold = recipe.data.fold(dataclasses.replace(split, watch=rows))
-    noise = Noise(recipe.seed, [split.number], recipe.device)
-    return logged_by(recipe, "validate", module, lambda: noise.seed(0), datamodule=fold)

@@ -1,4 +1,4 @@
-"""Trains folds × trials as stacks: which members go together, and each stack's stopping, pruning and saving."""
+"""Trains folds × trials as stacks: which members go together, and their stopping, pruning and saving."""
 
 import contextlib
 import gc
@@ -17,6 +17,7 @@ from lit_d2l.data.datasets import BATCH_HOOKS
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import Unstackable, UsageError
 from lit_d2l.learners.building import foreign_callbacks, model_of, ready_module
+from lit_d2l.learners.logged_scores import final_logs
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
 from lit_d2l.learners.progress import Progress
 from lit_d2l.learners.pruning import Pruner
@@ -48,7 +49,7 @@ _SHARE_OF_GPU = 0.4
 _COPIES_OF_WEIGHTS = 6
 
 
-@dataclass
+@dataclass(eq=False)
 class _Family:
     """Trials whose steps are the same but for some numbers.
 
@@ -100,8 +101,8 @@ class Stacker:
             except Unstackable as obstacle:
                 yield trial, str(obstacle)
                 continue
-            family = next((family for family in families if family.key == key), None)
-            families += [family := _Family(key, size)] if family is None else []
+            family = next((family for family in families if family.key == key), _Family(key, size))
+            families += [] if family.leads else [family]
             family.leads[trial] = lead
             held = sum(each.size * len(each.leads) for each in families)
             is_full = (len(family.leads) + 1) * size * len(self.splits) > self._budget
@@ -162,7 +163,7 @@ class Stacker:
             for group in groups:
                 if going := {n: outcome for n, outcome in outcomes.items() if outcome.state == "complete"}:
                     with seeded(self.recipe.seed), without_collecting(), _failures_as_obstacles():
-                        # Trials are compared on the first group's folds, and only survivors go on to the others.
+                        # Trials are compared on the first group's folds, and only survivors go on.
                         _Training(self, group, going, family.leads).run(
                             pruner if group is groups[0] else None
                         )
@@ -196,9 +197,8 @@ def _failures_as_obstacles() -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        raise Unstackable(
-            f"in a stack it gives {type(error).__name__}: {str(error).splitlines()[0][:150] if str(error) else ''}"
-        ) from error
+        cause = str(error).partition("\n")[0][:150]
+        raise Unstackable(f"in a stack it gives {type(error).__name__}: {cause}") from error
 
 
 class _Epochs:
@@ -251,11 +251,14 @@ class _Training(Callback):
 
     def _start(self, saved: dict[str, Any] | None) -> None:
         stacker, trials = self._stacker, list(self._outcomes)
-        members = []
+        members: list[Member] = []
         for split, trial in itertools.product(self._splits, [trials[n] for n in self._alive]):
             if (split, trial) not in self._members:
-                self._members[split, trial] = stacker.member(trial, split)
-                self._members[split, trial].follow(self._members[stacker.splits[0], trial])
+                member = self._members[split, trial] = stacker.member(trial, split)
+                if not (lead := self._members[stacker.splits[0], trial]).has_finished:
+                    member.follow(lead)
+                elif members:
+                    member.follow(members[0])
             members.append(self._members[split, trial])
         noise = Noise(self._recipe.seed, [split.number for split in self._splits], stacker.device)
         training, watch = self._view.training(noise.turn), [split.watch for split in self._splits]
@@ -357,35 +360,40 @@ class _Training(Callback):
         for name, best in self._best.items():
             stack.weights[name].index_copy_(0, has_best, best.index_select(0, has_best))
         stack.hand_out()
-        logged = {}
-        if len(splits[0].scored) and tracker.needs_logs:
-            for rows, named in (
-                ([s.scored for s in splits], str),
-                ([s.train for s in splits], training_name),
-            ):
-                stack.noise.begin(0)
-                logged |= {
-                    named(n): v
-                    for n, v in stack.evaluate(self._view.evaluation(rows, stack.noise.turn)).items()
-                }
+        for member in self._members.values():
+            member.has_finished = True
+        has_callbacks = bool(stack.members[0].module.configure_callbacks())
+        needs_logs = len(splits[0].scored) and tracker.needs_logs
+        logged = self._logged() if needs_logs and not has_callbacks else {}
         records, layout = tracker.records(), None
         outcomes = [list(self._outcomes.values())[n] for n in self._alive]
         for place, split in enumerate(splits):
-            numbers = range(place * len(outcomes), (place + 1) * len(outcomes))
-            models = [
-                model_of(stack.members[n].module.eval(), recipe, self._stacker.folds[split], layout)
-                for n in numbers
-            ]
+            numbers, fold = (
+                range(place * len(outcomes), (place + 1) * len(outcomes)),
+                self._stacker.folds[split],
+            )
+            models = [model_of(stack.members[n].module.eval(), recipe, fold) for n in numbers]
             layout = layout or models[0].observe(next(recipe.data.read_rows(split.train[:32])))
             for model in models:
                 model.layout, model.module.trainer = layout, None
                 for callback in as_list(model.module.configure_callbacks()) if len(split.watch) else ():
                     callback.apply(model.module, map(model.finished, recipe.data.read_rows(split.watch)))
-            for n, outcome, model, held in zip(
-                numbers, outcomes, models, predict_rows(recipe, models, split.scored), strict=True
-            ):
+            held_out = predict_rows(recipe, models, split.scored)
+            for n, outcome, model, held in zip(numbers, outcomes, models, held_out, strict=True):
                 own = {name: float(values[n]) for name, values in logged.items()}
+                if needs_logs and has_callbacks:  # which have changed the member, and not the stack
+                    own = final_logs(recipe, model.module, split)
                 outcome.members.append(Trained(split, model, *records[n], held, own, tracker.directions))
                 outcome.state = "diverged" if tracker.diverged[n] else outcome.state
                 if self._stacker.device.type != "cpu":
                     model.module.cpu()
+
+    def _logged(self) -> dict[str, np.ndarray]:
+        """As `final_logs`, for all members at once."""
+        logged: dict[str, np.ndarray] = {}
+        stack = self._stack
+        for part, named in (("scored", str), ("train", training_name)):
+            stack.noise.begin(0)
+            feed = self._view.evaluation([getattr(split, part) for split in self._splits], stack.noise.turn)
+            logged |= {named(name): values for name, values in stack.evaluate(feed).items()}
+        return logged

@@ -22,7 +22,7 @@ _IMPLIED = {"val/loss", "weight_norm", *(f"val/{name}" for name in metrics.BY_RO
 
 
 def directions_of(module: nn.Module, logged: Mapping[str, Any]) -> dict[str, bool]:
-    """The `higher_is_better` of the metrics that are `logged`, and of the others by the names that they have."""
+    """The `higher_is_better` of the metrics that are `logged`, and of the others by their own names."""
     held = {name.rpartition(".")[2]: m for name, m in module.named_modules() if isinstance(m, Metric)}
     named = {**{standard_name(name): metric for name, metric in held.items()}, **logged}
     return {
@@ -92,7 +92,7 @@ class Tracker:
         return improved
 
     def end_epoch(self, scores: Scores, first_loss: Iterable[float], may_stop: bool) -> None:
-        """`scores` are training's, among them "train/loss". `first_loss` is read only after the first epoch."""
+        """`scores` are training's, among them "train/loss". Only the first epoch reads `first_loss`."""
         if not self.history:
             self._first_loss = np.abs(np.nan_to_num(list(first_loss))).clip(min=1)
         self.history.append({**scores, **self._validation})

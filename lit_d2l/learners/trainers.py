@@ -57,7 +57,7 @@ def quiet() -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_collecting() -> Iterator[None]:
-    """Making hundreds of modules sets off full collections, each of which walks all that torch has imported."""
+    """Making hundreds of modules sets off full collections, which walk all that torch has imported."""
     thresholds = gc.get_threshold()
     gc.set_threshold(20_000, thresholds[1], 1000)
     try:
@@ -96,8 +96,8 @@ def make_trainer(recipe: Recipe, **overrides: Any) -> Trainer:
         raise UsageError(f"trainer: {' '.join(str(error).split())}") from error
     require(
         getattr(trainer.strategy, "_start_method", "popen") == "popen",
-        "forked or spawned processes, a notebook's default for several devices, cannot hand back their curves "
-        "and best weights; use one device, or run a script with trainer.strategy ddp",
+        "forked or spawned processes, a notebook's default for several devices, cannot hand back their "
+        "curves and best weights; use one device, or run a script with trainer.strategy ddp",
     )
     return trainer
 

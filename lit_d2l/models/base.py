@@ -37,6 +37,8 @@ class SmallModel(LightningModule, Preferences):
     #: The number of classes to assume where the data does not say; 0 for regression.
     default_classes: ClassVar[int] = 0
 
+    predicts_in_target_units = True
+
     net: nn.Module
     task: Task
 
@@ -158,7 +160,7 @@ class SmallModel(LightningModule, Preferences):
     def _build_for_state(
         self, state: dict[str, Any], prefix: str, _: Any, __: Any, missing: list[str], *___: Any
     ) -> None:
-        upgrade_in_place(state, prefix)
+        upgrade_in_place(self, state, prefix)
         if prefix + "sizes" not in state:
             missing += [] if hasattr(self, "task") else [prefix + "sizes"]
         elif not hasattr(self, "task"):
@@ -254,7 +256,7 @@ class SmallModel(LightningModule, Preferences):
         ]
         require(
             not own,
-            f"model.solver exact would skip {type(self).__name__}.{own[:1] and own[0]}; use the gradient solver",
+            f"model.solver exact would skip your {' and '.join(own)}; use the gradient solver",
         )
         layers = linear_layers(self)
         require(

@@ -15,19 +15,33 @@ _EVENNESS = 10.0
 
 
 class FitShares(Callback):
-    """Once training has ended, fits the shares to the validation rows."""
+    """Fits the shares to the validation rows, for each checkpoint and once training has ended."""
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
         if isinstance(loader := trainer.val_dataloaders, Iterable) and loader:
             self.apply(module, loader)
 
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        is_training = trainer.state.fn == "fit" and not trainer.state.finished
+        if is_training and isinstance(loader := trainer.val_dataloaders, Iterable) and loader:
+            checkpoint["training_shares"] = module.net.blend.clone()
+            checkpoint["state_dict"]["net.blend"] = _fitted(module, loader)
+
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit" and "training_shares" in checkpoint:  # so that the curves go on unbroken
+            module.net.blend.copy_(checkpoint["training_shares"])
+
     def apply(self, module: Any, batches: Iterable[Any]) -> None:
-        module.net.blend.copy_(torch.from_numpy(best_shares(*error_products(module, batches), _EVENNESS)))
+        module.net.blend.copy_(_fitted(module, batches))
+
+
+def _fitted(module: Any, batches: Iterable[Any]) -> Tensor:
+    return module.net.blend.new_tensor(best_shares(*error_products(module, batches), _EVENNESS))
 
 
 @torch.no_grad()
 def error_products(module: Any, batches: Iterable[Any]) -> tuple[np.ndarray, int]:
-    """The `(variants, variants)` sums of one variant's error times another's, and the rows that they are over.
+    """The `(variants, variants)` sums of one variant's error times another's, and the count of rows.
 
     They give the squared error of any blend.
     """

@@ -183,7 +183,7 @@ class TableNet(nn.Module):
         return self.skip(x, scale) + self.output(hidden) * self.deep_gain
 
     def forward(self, x: Tensor) -> Tensor:
-        """The blend, as `(rows, outputs)`. Classes are blended as probabilities, and given as their logarithms."""
+        """The blend, as `(rows, outputs)`. For classes, the logarithms of blended probabilities."""
         outputs = self.each(x)
         if len(self.blend) == 1:
             return outputs[0].T

@@ -1,6 +1,6 @@
 """The delivered model: the average of one trial's models."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ from torch.utils import _pytree as pytree
 from lit_d2l.data.arrays import BATCH_SIZE, batches_of, conformed, read_arrays
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.errors import require
-from lit_d2l.predictors.layout import as_rows
 from lit_d2l.predictors.model import Model
-from lit_d2l.stack.member import call_step, overrides
+from lit_d2l.stack.member import overrides
 
 
 def average_of(models: Sequence[Model]) -> "Predictor":
@@ -35,7 +34,7 @@ def has_own_step(module: Any, name: str) -> bool:
 
 
 class Predictor(LightningModule):
-    """Called as its modules are, it gives the mean of their outputs. Where there is one, it has its attributes.
+    """Called as its modules are, it gives the mean of their outputs. A sole module lends it its attributes.
 
     Attributes:
         members: The trained modules.
@@ -54,73 +53,73 @@ class Predictor(LightningModule):
                 raise
             return getattr(self.members[0], name)
 
+    @property
+    def hparams(self) -> Any:
+        return self.models[0].module.hparams
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         entry = self.models[0].layout.entry or ""
         return pytree.tree_map(mean_of, *(m.get_submodule(entry)(*args, **kwargs) for m in self.members))
 
     @torch.no_grad()
     def predict(self, source: Any) -> Any:
-        """`(rows, outputs)` for a tensor of inputs, a Dataset or a DataLoader."""
-        if isinstance(source, Tensor | np.ndarray):
-            return torch.cat([self._of_inputs(x).cpu() for x in self._conformed(source).split(BATCH_SIZE)])
+        """`(rows, outputs)` for a tensor of inputs, a Dataset, a DataLoader or a file of arrays."""
+        source = read_arrays(source)
+        first = source[0] if isinstance(source, list) and source else None
+        if isinstance(source, np.ndarray) or (isinstance(first, list) and np.isscalar(first[0])):
+            source = torch.from_numpy(np.array(source))
+        if isinstance(source, Tensor):
+            return torch.cat([self._of_batch(x).cpu() for x in source.split(BATCH_SIZE)])
         return torch.cat([self._of_batch(batch).cpu() for batch in batches_of(source)])
 
-    def _conformed(self, source: Any) -> Tensor:
-        model = self.models[0]
-        given = [each for each in model.layout.inputs if "path" in each]
-        hooks = ("on_before_batch_transfer", "on_after_batch_transfer")
-        is_changed = any(
-            overrides(owner, hook)
-            for owner in (model.module, model.data and model.data.hook_owner or model.module)
-            for hook in hooks
-        )
+    def _of_batch(self, batch: Any) -> Tensor:
+        model, x = self.models[0], batch[0] if isinstance(batch, list | tuple) else batch
+        if isinstance(batch, Tensor):
+            batch, x = self._as_batch(batch)
+        finished = model.layout.conformed(model.finished(batch))
+        if has_own_step(model.module, "predict_step"):
+            x = x.to(self.device) if isinstance(x, Tensor) else x
+            return mean_of(*(each.stepped(finished, x) for each in self.models))
+        return mean_of(*(each.outputs(finished) for each in self.models))
+
+    def _as_batch(self, x: Tensor) -> tuple[Any, Tensor]:
+        """A batch around these inputs, with blank targets, and the inputs as they are in it."""
+        model, layout = self.models[0], self.models[0].layout
+        given = [each for each in layout.inputs if "path" in each and each["path"] != layout.label] or [
+            {"path": (0,)}
+        ]
         require(
-            model.layout.entry is None or (len(given) == 1 and not is_changed),
+            len(given) == 1 and len(given[0]["path"]) < 2 and not model.changes_batches,
             f"{type(model.module).__name__} reads whole batches; give it a Dataset or a DataLoader",
         )
-        return (
-            conformed(source, given[0].get("dtype"), given[0].get("shape"))
-            if given
-            else torch.as_tensor(source)
+        x = conformed(x, given[0].get("dtype"), given[0].get("shape"))
+        if not given[0]["path"]:
+            return x, x
+        blank = (
+            torch.zeros(len(x), dtype=torch.int64)
+            if layout.classes
+            else torch.zeros(len(x), layout.outputs or 1)
         )
-
-    def _of_inputs(self, x: Tensor) -> Tensor:
-        x, layout = x.to(self.device), self.models[0].layout
-        if layout.entry is None and has_own_step(self.members[0], "predict_step"):
-            return self._of_batch(x)
-        for key in reversed(next((each["path"] for each in layout.inputs if "path" in each), ())):
-            x = {key: x}  # type: ignore[assignment]
-        return mean_of(*(model.outputs(x) for model in self.models))
-
-    def _of_batch(self, batch: Any) -> Tensor:
-        model = self.models[0]
-        if has_own_step(model.module, "predict_step"):
-            finished = model.finished(batch)
-            return mean_of(*(as_rows(call_step(m, "predict_step", finished, 0)) for m in self.members))
-        if isinstance(batch, Tensor):
-            return self._of_inputs(self._conformed(batch))
-        finished = model.finished(batch)
-        for each in model.layout.inputs:
-            if "dtype" in each and len(each["path"]) == 1:
-                finished = dict(finished if isinstance(finished, Mapping) else enumerate(finished))
-                require(each["path"][0] in finished, f"the batches lack their part {each['path'][0]!r}")
-                finished[each["path"][0]] = conformed(finished[each["path"][0]], each["dtype"], None)
-        return mean_of(*(model.outputs(finished) for model in self.models))
+        parts = {(layout.label or (1,))[0]: blank, given[0]["path"][0]: x}
+        are_places = all(isinstance(key, int) for key in parts)
+        return [parts.get(place, blank) for place in range(max(parts) + 1)] if are_places else parts, x
 
     def frames(self, source: Any, share_out: Callable[..., Any] | None = None) -> Iterator[pd.DataFrame]:
         """What the `predict` command writes; by default for the data module's `predict_dataloader`."""
         source = self.models[0].data.own_loader("predict_dataloader") if source is None else source
-        yield numbered_columns("prediction", self.predict(read_arrays(source)))
+        yield numbered_columns("prediction", self.predict(source))
 
 
 class RowsPredictor(Predictor):
-    """For a built-in data module. It maps raw rows to values in the target's units, or class probabilities."""
+    """For a built-in data module. It maps raw rows to the target's units, or to class probabilities."""
 
     @property
     def data(self) -> RowsDataModule:
         return self.models[0].data
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dtype != self.data.blank_row.dtype:
+            x = conformed(x, self.data.blank_row.dtype, self.data.blank_row.shape)
         return mean_of(*(model(x) for model in self.models))
 
     @torch.no_grad()
@@ -141,10 +140,11 @@ class RowsPredictor(Predictor):
             self.data.classes and model.layout.entry is not None
         ):
             return self(x)
-        outputs = (
-            call_step(model.module, "predict_step", [*model.finished((x,))], 0) for model in self.models
-        )
-        return mean_of(*(model.values(as_rows(own)) for model, own in zip(self.models, outputs, strict=True)))
+        batches = [each.finished((x,)) for each in self.models]
+        outputs = [each.stepped(batch, batch[0]) for each, batch in zip(self.models, batches, strict=True)]
+        if getattr(model.module, "predicts_in_target_units", False):
+            return mean_of(*outputs).double()
+        return mean_of(*(each.values(own) for each, own in zip(self.models, outputs, strict=True)))
 
     def predict(self, source: Any = None) -> Any:
         """Predict a file, a DataFrame, a dict or a list of dicts; by default, the data set's own test rows.

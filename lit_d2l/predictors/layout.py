@@ -2,16 +2,17 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from lightning import LightningModule
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torchmetrics import Metric
 
+from lit_d2l.data.arrays import conformed
 from lit_d2l.errors import Unstackable, require
 from lit_d2l.stack.graph import values_in
 from lit_d2l.stack.member import call_step, overrides
@@ -20,7 +21,7 @@ from lit_d2l.task import Task
 
 Path = tuple[Any, ...]
 _CLASS_LOSSES = {"cross_entropy", "nll_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
-_LOSSES = _CLASS_LOSSES | {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
+_LOSSES = _CLASS_LOSSES | {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "sub"}
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets")
 _MOST_OUTPUTS = 1000
 
@@ -34,6 +35,7 @@ class Layout:
         inputs: Its arguments. Each has its keyword's `name`, and a `value` or else a `path` into the batch.
             A tensor has the `dtype` and a row's `shape` there, and perhaps others that it is given `as`.
         label: The target's path into the batch.
+        output: The prediction's path into what the entry returns; None for its first tensor.
         outputs: The width of the outputs, if they are estimates of the target.
         classes: How many there are; 0 for numbers.
         gives_probabilities: And not logits.
@@ -42,6 +44,7 @@ class Layout:
     entry: str | None = ""
     inputs: list[dict[str, Any]] = field(default_factory=lambda: [{"name": None, "path": (0,)}])
     label: Path | None = (1,)
+    output: Path | None = None
     outputs: int = 0
     classes: int = 0
     gives_probabilities: bool = False
@@ -50,11 +53,28 @@ class Layout:
         require(
             self.entry is not None,
             f"{type(module).__name__} cannot predict, since validation_step does not pass parts of the batch "
-            "to forward as they are; do that, or add a predict_step",
+            "to a forward as they are; do that, or add a predict_step",
         )
         values = [(each["name"], _argument(each, batch, module.dtype)) for each in self.inputs]
         args, kwargs = [v for name, v in values if name is None], {name: v for name, v in values if name}
         return module.get_submodule(self.entry)(*args, **kwargs)
+
+    def rows(self, output: Any) -> Tensor:
+        return as_rows(output if self.output is None else at(output, self.output))
+
+    def conformed(self, batch: Any) -> Any:
+        """A user's batch, with its inputs in the types that training had."""
+        for each in self.inputs:
+            if "dtype" in each and len(each["path"]) == 1:
+                batch, (key,) = dict(batch) if isinstance(batch, Mapping) else batch, each["path"]
+                require(
+                    key in batch if isinstance(batch, dict) else key < len(batch),
+                    f"a batch has no part {key!r}",
+                )
+                if batch[key].dtype != each["dtype"]:
+                    batch = batch if isinstance(batch, dict) else list(batch)
+                    batch[key] = conformed(batch[key], each["dtype"], None)
+        return batch
 
     @property
     def task(self) -> Task | None:
@@ -96,63 +116,87 @@ def _tensors(batch: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
             yield from _tensors(part, (*path, key))
 
 
-class _Losses(TorchFunctionMode):
+class _Meetings(TorchFunctionMode):
+    """Notes the tensors that a loss function or a subtraction sets against each other."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.met: list[tuple[str, Any]] = []
+        self.met: list[tuple[str, Any, Any]] = []
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", "") in _LOSSES and len(args) > 1:
-            self.met.append((function.__name__, args[1]))
+        name, given = getattr(function, "__name__", ""), [*args, *(kwargs or {}).values()]
+        if name in _LOSSES:
+            self.met += [(name, given[0], given[1]), (name, given[1], given[0])]
         return function(*args, **kwargs or {})
 
 
 def observe(module: LightningModule, batch: Any) -> Layout:
-    """Runs `validation_step` on a module in evaluation mode, and undoes whatever Python state that changes."""
-    names = [""] if overrides(module, "forward") else [name for name, _ in module.named_children()]
-    parts = {name: module.get_submodule(name) for name in names}
-    parts = {name: part for name, part in parts.items() if not name or any(True for _ in part.parameters())}
-    calls: list[tuple[str, Any, Any]] = []
-    losses, watch = _Losses(), Watch(module, lambda _: None, is_strict=False)
-    with contextlib.suppress(Exception, Unstackable), watch.watching(), torch.no_grad(), losses:
-        vars(module)["log"] = lambda *_, **__: None
-        for name, part in parts.items():
-            vars(part)["forward"] = _noting(calls, name, part.forward)
-        call_step(module, "validation_step", batch, 0)
-    for metric in module.modules():
-        if isinstance(metric, Metric):
-            metric.reset()
-
+    """Runs `validation_step` on a module in evaluation mode, and undoes what that changes in Python."""
+    calls, meetings = _watch_step(module, batch)
     tensors = dict(_tensors(batch))
-    if not calls and "" in parts:
+    if not calls and overrides(module, "forward"):
         calls.append(("", *_by_signature(module, batch)))
     entry, args, kwargs = calls[0] if len({name for name, *_ in calls}) == 1 else (None, (), {})
-    inputs = [
-        _input(name, value, batch, tensors) for name, value in [*((None, a) for a in args), *kwargs.items()]
+    given = [*((None, argument) for argument in args), *kwargs.items()]
+    inputs = [found for name, value in given if (found := _input(name, value, batch, tensors))]
+    fed = {each.get("path") for each in inputs}
+    labelled = [
+        (loss, path, own) for loss, own, other in meetings for path, t in tensors.items() if _same(other, t)
     ]
-    known = [each for each in inputs if each is not None]
-    matched = [(name, path) for name, target in losses.met for path, t in tensors.items() if _same(target, t)]
-    label = matched[0][1] if matched else _likely_label(tensors, {each.get("path") for each in known})
-    layout = Layout(entry if len(known) == len(inputs) else None, known, label)
+    labelled.sort(key=lambda found: found[0] == "sub")
+    label = next((path for loss, path, _ in labelled if loss != "sub"), None) or _likely_label(tensors, fed)
     try:
-        with torch.enable_grad():
-            output = layout.call(module, batch)
-            rows = as_rows(output)
+        with torch.no_grad():
+            outputs = dict(
+                _tensors(Layout(entry if len(inputs) == len(given) else None, inputs).call(module, batch))
+            )
     except (Exception, Unstackable):  # a module owes us no forward that works on its own
         return Layout(None, [], label)
-    # A loss on something else than the batch's own target, such as its logarithm, means other units.
-    if (
-        label is None
-        or (losses.met and not matched)
-        or rows.shape[1] > _MOST_OUTPUTS
-        or len(rows) != len(tensors[label])
-    ):
+    rows = {len(tensor) for tensor in tensors.values() if tensor.ndim}
+    outputs = {place: output for place, output in outputs.items() if output.ndim and len(output) in rows}
+    for (loss, path, own), (place, output) in itertools.product(labelled, outputs.items()):
+        if _same(own, output) or (loss == "nll_loss" and output.ndim == 2 and _is_log_of(own, output)):
+            return _compared(Layout(entry, inputs, path, place), output, tensors[path], loss)
+    if entry != "" or not outputs:  # a layer's output is the prediction only if the loss takes it for that
+        return Layout(None, [], label)
+    place, output = next(iter(outputs.items()))
+    layout = Layout(entry, inputs, label, place)
+    # Scores for classes are the only kind that a hand-written loss leaves no doubt about.
+    is_class = label is not None and not tensors[label].is_floating_point() and as_rows(output).shape[1] > 1
+    if is_class and label and len(outputs) == len(calls) == 1:
+        return _compared(layout, output, tensors[label], "cross_entropy")
+    return replace(layout, gives_probabilities=bool(((output >= 0) & (output <= 1)).all()))
+
+
+def _watch_step(module: LightningModule, batch: Any) -> tuple[list[Any], list[tuple[str, Any, Any]]]:
+    """The calls of `forward`, or else of the module's layers, and the tensors that met in a loss."""
+    parts = {name: part for name, part in module.named_children() if any(True for _ in part.parameters())}
+    calls: list[tuple[str, Any, Any]] = []
+    meetings, watch = _Meetings(), Watch(module, lambda _: None, is_strict=False)
+    with contextlib.suppress(Exception, Unstackable), watch.watching(), torch.no_grad(), meetings:
+        vars(module)["log"] = lambda *_, **__: None
+        for name, part in ({"": module} if overrides(module, "forward") else parts).items():
+            vars(part)["forward"] = _noting(calls, name, part.forward)
+        call_step(module, "validation_step", batch, 0)
+    for metric in watch.state.metrics:
+        metric.reset()
+    return calls, meetings.met
+
+
+def _is_log_of(logarithms: Tensor, output: Tensor) -> bool:
+    return logarithms.shape == output.shape and any(
+        torch.allclose(logarithms, own, atol=1e-4) for own in (output.log_softmax(1), output.log())
+    )
+
+
+def _compared(layout: Layout, output: Tensor, target: Tensor, loss: str) -> Layout:
+    rows, classify = as_rows(output), loss in _CLASS_LOSSES
+    width = rows.shape[1]
+    if width > _MOST_OUTPUTS or as_rows(target).shape != (len(rows), 1 if classify else width):
         return layout
-    target, width = as_rows(tensors[label]), rows.shape[1]
-    classify = matched[0][0] in _CLASS_LOSSES if matched else not target.is_floating_point() and width > 1
-    if target.shape[1] != (1 if classify else width):
-        return layout
-    return Layout(entry, known, label, width, max(width, 2) * classify, classify and _are_probabilities(rows))
+    sums_to_one = width > 1 and bool((rows >= 0).all() and (rows.sum(1) - 1).abs().max() < 0.01)
+    are_shares = classify and (sums_to_one or loss == "binary_cross_entropy")
+    return replace(layout, outputs=width, classes=max(width, 2) * classify, gives_probabilities=are_shares)
 
 
 def _noting(calls: list[Any], name: str, forward: Any) -> Any:
@@ -197,14 +241,3 @@ def _likely_label(tensors: dict[Path, Tensor], inputs: set[Any]) -> Path | None:
     named = [path for path in others if path[-1] in _LABEL_NAMES]
     whole = [path for path in others if not tensors[path].is_floating_point()]
     return next((paths[0] for paths in (others, named, whole) if len(paths) == 1), None)
-
-
-def _are_probabilities(rows: Tensor) -> bool:
-    if rows.shape[1] > 1:
-        return bool((rows >= 0).all() and (rows.sum(1) - 1).abs().max() < 0.01)
-    node: Any = rows.grad_fn  # a few logits may well lie between 0 and 1, so ask what made them
-    while node is not None and node.name().startswith(
-        ("View", "Squeeze", "Unsqueeze", "Reshape", "Select", "Clamp")
-    ):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith(("Sigmoid", "Softmax"))

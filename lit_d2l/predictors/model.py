@@ -7,14 +7,17 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
+from lit_d2l.data.datasets import BATCH_HOOKS
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.target_scaling import unscaled_target
 from lit_d2l.predictors.layout import Layout, as_rows, at, observe
-from lit_d2l.stack.graph import mapped
-from lit_d2l.stack.member import overrides
+from lit_d2l.stack.member import call_step, overrides
+from lit_d2l.stand_in import StandIn
 
 
 class Model:
@@ -22,6 +25,7 @@ class Model:
 
     Attributes:
         statistics: With a first axis of one fold. None for data that does its own scaling.
+        saved: The module's checkpoint, if its hook has added to that.
     """
 
     def __init__(
@@ -29,6 +33,7 @@ class Model:
     ) -> None:
         self.module, self.data, self.statistics = module, data, statistics
         self.layout = layout or Layout()
+        self.saved: dict[str, Any] | None = None
         self._scaling: Any = None if statistics is None else data.scaling
 
     def make_later(self, make: Callable[[], Any]) -> None:
@@ -44,17 +49,11 @@ class Model:
         """Learn how the module reads batches like this one."""
         with self.on(torch.device("cpu")):
             batch = self.finished(batch)
-            dtype = self.module.dtype
-            self.layout = observe(
-                self.module,
-                mapped(
-                    lambda t: t.to(dtype) if t.is_floating_point() and dtype != torch.float32 else t,
-                    batch,
-                    Tensor,
+            if (dtype := self.module.dtype) != torch.float32:
+                batch = pytree.tree_map_only(
+                    Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, batch
                 )
-                if type(batch) in (list, tuple, dict)
-                else batch,
-            )
+            self.layout = observe(self.module, batch)
         return self.layout
 
     @contextlib.contextmanager
@@ -69,29 +68,43 @@ class Model:
                 self.module.to(before)
 
     def finished(self, batch: Any) -> Any:
-        """The batch as the module's steps get it."""
-        if self.statistics is not None:
-            x, *targets = (tensor.to(self.module.device) for tensor in batch)
-            scaling, own = self._scaling, self._statistics_on(x.device)
-            finished = [scaling.target(y[None], own)[0] if y.is_floating_point() else y for y in targets]
-            batch = scaling.features(x[None], own)[0], *finished
-        owner = self.data.hook_owner if self.statistics is None else None
-        for hook, args in (
-            ("on_before_batch_transfer", ()),
-            ("transfer_batch_to_device", (self.module.device,)),
-            ("on_after_batch_transfer", ()),
-        ):
+        """The batch as the module's steps get it. Raw rows without targets get blank ones."""
+        device, owner = self.module.device, None
+        if self.statistics is None:
+            owner = self.data.hook_owner
+        else:
+            x, *targets = (tensor.to(device) for tensor in batch)
+            own, task = self._statistics_on(x.device), self.data.task
+            finished = [
+                self._scaling.target(y[None], own)[0] if y.is_floating_point() else y for y in targets
+            ]
+            x = self._scaling.features(x[None], own)[0]
+            blank = (
+                x.new_zeros(x.shape[0], dtype=torch.int64)
+                if task.classify
+                else x.new_zeros(x.shape[0], task.outputs)
+            )
+            batch = x, *(finished or [blank])
+        for hook, args in zip(BATCH_HOOKS, ((), (device,), ()), strict=True):
             holder = owner if owner is not None and overrides(owner, hook) else self.module
-            if (args and self.statistics is None) or overrides(holder, hook):
+            if overrides(holder, hook):
+                holder.trainer = StandIn(self.module, owner, 1, device).at_rest()
                 batch = getattr(holder, hook)(batch, *args, 0)
+            elif args and self.statistics is None:
+                batch = move_data_to_device(batch, device)
         return batch
+
+    @property
+    def changes_batches(self) -> bool:
+        holders = [self.module, *filter(None, [self.statistics is None and self.data.hook_owner])]
+        return any(overrides(holder, hook) for holder in holders for hook in BATCH_HOOKS)
 
     def _statistics_on(self, device: torch.device) -> Statistics:
         return {name: tensor.to(device) for name, tensor in (self.statistics or {}).items()}
 
     def outputs(self, finished: Any) -> Tensor:
         """The module's own `(rows, outputs)`."""
-        return as_rows(self.layout.call(self.module, finished))
+        return self.layout.rows(self.layout.call(self.module, finished))
 
     def values(self, outputs: Tensor) -> Tensor:
         """Outputs as float64 class probabilities, or in the target's units."""
@@ -99,6 +112,15 @@ class Model:
         if self.layout.classes if self.statistics is None else self.data.classes:
             return self.layout.probabilities(outputs)
         return unscaled_target(outputs[None], self._statistics_on(outputs.device))[0]
+
+    def stepped(self, finished: Any, x: Any) -> Tensor:
+        """What the module's own `predict_step` gives. One that cannot take the whole batch gets its input."""
+        try:
+            output = call_step(self.module, "predict_step", finished, 0)
+        except (TypeError, AttributeError):
+            output = call_step(self.module, "predict_step", x, 0)
+        given = pytree.tree_leaves(finished)
+        return as_rows([leaf for leaf in pytree.tree_leaves(output) if all(leaf is not own for own in given)])
 
     def __call__(self, x: Tensor) -> Tensor:
         """The `values` of raw rows."""
@@ -115,8 +137,15 @@ class Model:
 
 def checkpoint_of(module: LightningModule) -> dict[str, Any]:
     """A copy of all that the module saves of itself."""
-    checkpoint: dict[str, Any] = {"state_dict": module.state_dict()}
+    trainer = module._trainer if isinstance(module._trainer, Trainer) else None
+    usual = {"epoch": trainer.current_epoch, "global_step": trainer.global_step} if trainer else {}
+    checkpoint: dict[str, Any] = {
+        **usual,
+        "state_dict": module.state_dict(),
+        "hyper_parameters": dict(module.hparams),
+    }
     module.on_save_checkpoint(checkpoint)
+    checkpoint.pop("hyper_parameters", None)
     return copy.deepcopy(checkpoint)
 
 

@@ -58,12 +58,12 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
         shared["seen_rows"] = torch.from_numpy(row_hashes(data.rows))
 
     def write(path: Path, some: Sequence[Trained]) -> None:
-        folds = [checkpoint_of(member.model.module) for member in some]
+        folds = [member.model.saved or checkpoint_of(member.model.module) for member in some]
         own = config["model"]["init_args"] or describe(dict(some[0].model.module.hparams))
         checkpoint = {**shared, "hyper_parameters": own, **folds[0], "folds": folds}
         if data.task is not None:
             statistics = join_folds([member.model.statistics or {} for member in some])
-            checkpoint[type(data).__qualname__] = data.state_with(statistics)
+            checkpoint[type(data).__qualname__] = data.as_stored(statistics).state_dict()
         write_checkpoint(path, checkpoint, {**header, **about})
 
     if 1 < len(by_fold := result.delivered.by_fold()) <= MAX_SUB_RUNS:
@@ -97,12 +97,11 @@ class StoredModel:
     def predictor(self) -> Any:
         if self._predictor is None:
             folds, data = self.checkpoint.get("folds") or upgrade_model(self.checkpoint), self.recipe.data
-            with seeded(self.recipe.seed):
-                modules = [self._module(fold) for fold in folds]
-            models = [
-                Model(module, data, data.task and {name: t[n : n + 1] for name, t in data.statistics.items()})
-                for n, module in enumerate(modules)
-            ]
+            models = []
+            for n, fold in enumerate(folds):
+                statistics = data.task and {name: t[n : n + 1] for name, t in data.statistics.items()}
+                with seeded(self.recipe.seed):
+                    models.append(Model(self._module(fold, data.as_stored(statistics)), data, statistics))
             layout = (
                 Layout(**self.checkpoint["layout"]) if "layout" in self.checkpoint else _layout_of(models[0])
             )
@@ -111,11 +110,11 @@ class StoredModel:
             self._predictor = average_of(models)
         return self._predictor
 
-    def _module(self, fold: dict[str, Any]) -> Any:
-        module, data = self.recipe.model.build(), self.recipe.data
+    def _module(self, fold: dict[str, Any], data: Any) -> Any:
+        module = self.recipe.model.build()
         try:
-            if not self.recipe.preferences.metrics:  # which take their sizes from their weights
-                set_up(module, data.as_stored(), 1, torch.device("cpu"))
+            if self.recipe.task or not self.recipe.preferences.metrics:  # or its weights tell its sizes
+                set_up(module, data, 1, torch.device("cpu"))
         except (Exception, Unstackable) as error:
             if not module.state_dict().keys() >= fold["state_dict"].keys():
                 raise UsageError(
@@ -170,7 +169,9 @@ def open_model(
             continue
         if not isinstance(given, type) and not trust:
             require_harmless({section: stored}, path)
-        require("init_args" in stored, f"{path} cannot rebuild its {section}; pass {section}= as in training")
+        require(
+            "init_args" in stored, f"{path} cannot rebuild its {section}; pass the instance as {section}="
+        )
         factory = given if isinstance(given, type) else _imported(stored["class_path"])
         halves.append(
             Blueprint(factory, {**stored["init_args"], **(given if isinstance(given, Mapping) else {})})

@@ -36,6 +36,12 @@ def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any])
     advice = "repeat its settings, or choose another --out"
     require(saved["command"] == wanted["command"], f"{folder} holds a run of {saved['command']}; {advice}")
     before, now = dict(flatten(saved["config"])), dict(flatten(wanted["config"]))
+    if "details" not in saved:  # format 1 minimised a score of no known direction without being told
+        before |= {
+            n: "min"
+            for n, value in before.items()
+            if n.endswith(".mode") and (value, now.get(n)) == (None, "min")
+        }
     changed = [
         n for n in dict.fromkeys([*now, *before]) if before.get(n) != now.get(n) and n not in _MAY_CHANGE
     ]
@@ -48,7 +54,8 @@ def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any])
     )
     require(
         saved.get("details", wanted["details"]) == wanted["details"],  # format 1 has none
-        f"the module, the data, a callback or the splitter has changed since {folder} was run; choose another --out",
+        f"the module, the data, a callback or the splitter has changed since {folder} was run; "
+        "choose another --out",
     )
     return bool(changed)
 

@@ -14,7 +14,7 @@ _ROWS_IN_A_CLASS = 10
 
 
 def labels_of(recipe: Recipe, are_needed: bool) -> np.ndarray | None:
-    """Unless they are needed, only those that show without the rows being read, and that look like classes."""
+    """Unless they are needed, only those that look like classes, and show with no row being read."""
     data = recipe.data
     labels: Any = data.labels_at_hand()
     if isinstance(labels, list):

@@ -114,7 +114,8 @@ def scores(outcome: Outcome) -> Scores:
     result = Scores(objective(outcome) if is_scored else Objective("epochs", False, math.nan, []), {}, folds)
     measured = {} if task is None else _measure(outcome, task, is_scored)
     for place, (fold, bags) in enumerate(zip(folds, by_fold, strict=True)):
-        own, logged = {}, _with_standard_names(_logged(bags))
+        own: dict[str, float] = {}
+        logged = _with_standard_names(_logged(bags))
         for part, pairs in measured.items():
             own |= prefixed(part, metrics.all_scores(*pairs[place], task))  # type: ignore[arg-type]
         # A name may be in both, and then it means what the score that counts does.

@@ -21,7 +21,7 @@ class CrossValidation:
         watch_fraction: The share of a fold's training rows set aside for whatever watches a score;
             by default 0.15, less if only a blend watches, and none if nothing does.
         bags: Models in each fold, each with other initial weights and watch rows.
-        monitor: The score that counts; by default the module's own metric, or else its logged validation loss.
+        monitor: The score that counts; by default the module's own metric, or else its logged loss.
         mode: Whether lower or higher is better; needed where neither the metric nor its name says.
         stack: Train members side by side where that is safe. False trains one at a time.
     """

@@ -5,6 +5,7 @@ of members, or only of folds for as long as a fold's trials agree on it.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from lit_d2l.errors import Unstackable
 from lit_d2l.stack import images
-from lit_d2l.stack.graph import Node, Recorder, Value, is_random, mapped, values_in
+from lit_d2l.stack.graph import Node, Recorder, Value, is_random, mapped, values_in, written_by
 from lit_d2l.stack.noise import Noise, Rates
 from lit_d2l.stack.tracing import Number, aten, dropout_mask
 
@@ -22,7 +23,7 @@ _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 #: They read nothing of their first argument but its shape.
 _BY_SHAPE = {aten.ones_like, aten.zeros_like, aten.empty_like, aten.full_like, aten.new_zeros, aten.new_ones}
 _BY_SHAPE |= {aten.new_empty, aten.new_full, aten.rand_like, aten.randn_like, aten.randint_like}
-_FILLS = {aten.bernoulli_, aten.normal_, aten.uniform_}
+_FILLS = {aten.bernoulli_, aten.normal_, aten.uniform_, aten.exponential_, aten.random_}
 _NO_MASK = object()
 
 
@@ -99,7 +100,9 @@ class Batcher:
     def _apply(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op, packet = node.op, getattr(node.op, "overloadpacket", None)
         if op is dropout_mask:
-            return self._mask(*args)
+            return self._mask(node, *args)
+        if not values_in(node.args) and isinstance(node.result, Value) and kwargs.get("dtype") is None:
+            kwargs = {**kwargs, "dtype": node.result.dtype}  # the default was another while it was recorded
         if any(argument is _NO_MASK for argument in args):
             return args[0]
         if packet in _BY_SHAPE:
@@ -141,9 +144,13 @@ class Batcher:
             return values_in(results, Tensor)
 
         results: list[Any] = []
-        tensors = iter(
-            torch.vmap(call)(*(self.by_member(one) if is_by_member else one.tensor for one in many))
-        )
+        try:
+            tensors = iter(
+                torch.vmap(call)(*(self.by_member(one) if is_by_member else one.tensor for one in many))
+            )
+        except RuntimeError as error:
+            name = getattr(packet, "__name__", op)
+            raise Unstackable(f"a step uses {name} in a way that torch cannot run side by side") from error
         return mapped(lambda _: Many(next(tensors)), results[0], Tensor)
 
     def _as_grid(self, one: Many, rank: int) -> Tensor:
@@ -176,8 +183,18 @@ class Batcher:
             product = torch.bmm(_end_to_end(a, folds), b).view(self.count, a.shape[1], -1)
         return Many(product if bias is None else self.by_member(Many(product)).contiguous().add_(bias))
 
-    def _mask(self, like: Any, rate: Any, site: int) -> Any:
+    def _is_changed_later(self, mask: Node) -> bool:
+        """Whether what goes into a dropout, or comes out of it, is written to afterwards."""
+        later = list(itertools.dropwhile(lambda node: node is not mask, self._graph.nodes))[1:]
+        product = next((node for node in later if any(a is mask.result for a in node.args)), mask)
+        roots = {mask.args[0].root, product.result.root}
+        writes = (written_by(n.op, n.args, n.kwargs) for n in later if n.writes and n is not product)
+        return not product.writes and any(value.root in roots for value in values_in(list(writes)))
+
+    def _mask(self, node: Node, like: Any, rate: Any, site: int) -> Any:
         rates = rate.each if isinstance(rate, _Numbers) else [rate]
+        if not all(rates) and self._is_changed_later(node):
+            raise Unstackable("a tensor is changed in place after a dropout of 0, which gives no copy")
         if not any(rates):
             return _NO_MASK
         if not all(0 <= rate <= 1 for rate in rates):

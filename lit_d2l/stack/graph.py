@@ -1,4 +1,4 @@
-"""Records the tensor operations that some code runs, below autograd, so that a backward pass is among them."""
+"""Records the tensor operations that some code runs, below autograd, so a backward pass's too."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -88,9 +88,10 @@ def is_random(op: Any) -> bool:
 
 
 @cache
-def _written_arguments(op: Any) -> list[tuple[int, str]]:
+def _written_arguments(op: Any, is_training: bool) -> list[tuple[int, str]]:
     arguments = op._schema.arguments if hasattr(op, "_schema") else ()
-    is_norm = "batch_norm" in str(op) and "backward" not in str(op)  # their schemas do not say so
+    # Batch norms write to their running statistics in training, though their schemas do not say so.
+    is_norm = is_training and "batch_norm" in str(op) and "backward" not in str(op)
     return [
         (place, argument.name)
         for place, argument in enumerate(arguments)
@@ -99,7 +100,8 @@ def _written_arguments(op: Any) -> list[tuple[int, str]]:
 
 
 def written_by(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    return [args[n] if n < len(args) else kwargs.get(name) for n, name in _written_arguments(op)]
+    written = _written_arguments(op, len(args) > 5 and args[5] is True)  # where a batch norm is told
+    return [args[n] if n < len(args) else kwargs.get(name) for n, name in written]
 
 
 class Recorder(TorchDispatchMode):
@@ -159,7 +161,7 @@ class Recorder(TorchDispatchMode):
         result, known = op(*args, **kwargs), len(self.tensors)
         made = mapped(self._add, result, Tensor)
         if written or len(self.tensors) > known or isinstance(made, list | tuple):
-            self.graph.nodes.append(Node(op, *given, made, bool(written)))
+            self.graph.nodes.append(Node(op, given[0], given[1], made, bool(written)))
         return result
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import Metric, MetricCollection
+from torchmetrics import ClasswiseWrapper, Metric, MetricCollection
+from torchmetrics.wrappers.abstract import WrapperMetric
 
 from lit_d2l.errors import Unstackable
 from lit_d2l.stack.batching import Batcher
 from lit_d2l.stack.graph import Value, mapped, values_in
 from lit_d2l.stack.program import Program
 from lit_d2l.stack.python_state import metric_key
-from lit_d2l.stack.tracing import Tracer
+from lit_d2l.stack.tracing import Item, Tracer
 
 _REDUCTIONS = {"mean": "mean", "avg": "mean", "sum": "sum", torch.mean: "mean", torch.sum: "sum", sum: "sum"}
 #: These metrics give the same for an epoch's rows at once as for one batch after another.
@@ -80,6 +81,7 @@ class Logged:
         if not (reduction and isinstance(rows, int) and (on_epoch or self._is_training)):
             raise Unstackable(f"logs {name!r} as neither a mean nor a sum over the epoch")
         entry = Entry(name, rows if reduction == "mean" else None, on_epoch)
+        value = value.tensor if type(value) is Item else value
         if isinstance(value, Metric):
             entry.metric = self._place(value)
         elif isinstance(value, Tensor) and value.numel() == 1:
@@ -90,7 +92,7 @@ class Logged:
             entry.source = value
         else:
             raise Unstackable(f"logs {name!r}, which is no single number")
-        self.entries.append(entry)
+        self.entries = [other for other in self.entries if other.on_epoch or other.name != name] + [entry]
         if on_epoch and options.get("on_step", None) in (True, *[None] * self._is_training):
             self.entries.append(
                 Entry(**{**vars(entry), "name": f"{name}_epoch"})
@@ -100,6 +102,8 @@ class Logged:
         place = next((n for n, own in enumerate(self._metrics) if own is metric), None)
         if place is None:
             raise Unstackable("uses a metric that the module does not hold")
+        if any(isinstance(m, WrapperMetric) and type(m) is not ClasswiseWrapper for m in metric.modules()):
+            raise Unstackable(f"uses {type(metric).__name__}, which remembers more than one pass")
         return place
 
     def on_metric(self, frame: Any) -> Callable[[Any], None] | None:
@@ -217,7 +221,9 @@ class Logbook:
             self._programs[key] = _stacked_replay(self._metrics[0], page, tensors)
         program = self._programs[key]
         names = [entry.name for entry in page.entries if entry.metric is not None]
-        return program and dict(zip(dict.fromkeys(names), program.run(*tensors), strict=True))
+        return (
+            None if program is None else dict(zip(dict.fromkeys(names), program.run(*tensors), strict=True))
+        )
 
 
 class Page:
@@ -225,7 +231,11 @@ class Page:
 
     def __init__(self, logged: Logged, members: slice, is_last: bool, metrics: Sequence[Any]) -> None:
         self.members = members
-        self.entries = [entry for entry in logged.entries if entry.on_epoch or is_last]
+        has_values = any(call.method == "forward" for call in logged.calls)  # `update` gives a step none
+        self.entries = [
+            e for e in logged.entries if e.on_epoch or (is_last and (e.metric is None or has_values))
+        ]
+        self.metrics = {entry.metric for entry in self.entries if entry.metric is not None}
         results = {entry.result[0] for entry in self.entries if entry.result}
         read = [metrics[entry.metric] for entry in self.entries if entry.metric is not None]
         self.calls = {
@@ -249,7 +259,7 @@ class Page:
 
 
 def _are_alike(batches: list[tuple[Page, list[Tensor]]]) -> bool:
-    """A classification metric takes a batch that lies within 0 to 1 for probabilities, and others for logits."""
+    """A classification metric takes a batch within 0 to 1 for probabilities, and any other for logits."""
     for parts in zip(*(tensors for _, tensors in batches), strict=True) if batches[1:] else ():
         if len({part.shape[2:] for part in parts}) > 1 or parts[0].ndim < 2:
             return False

@@ -50,7 +50,7 @@ class Step:
         key: Equal for steps that can run side by side.
         size: The bytes that it makes.
         blind_numbers: `numbers` as recorded without some of the module's own; None if it needs those.
-        is_current: Whether the globals that it read still hold the same, which a later constructor may change.
+        is_current: Whether the globals that it read hold the same, which a later constructor may change.
     """
 
     graph: Graph
@@ -76,17 +76,21 @@ class Member:
             raise Unstackable("does its own optimization")
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise Unstackable("has lazy layers")
+        if any(getattr(layer, "sparse", None) is True for layer in module.modules()):
+            raise Unstackable("has sparse gradients")
         if any(
             type(held) not in (Tensor, nn.Parameter) for held in module.state_dict(keep_vars=True).values()
         ):
             raise Unstackable("has state that is no plain tensor")
-        self.module, self._trainer = trainer.precision_plugin.convert_module(module), trainer
+        self.module: Any = trainer.precision_plugin.convert_module(module)
+        self._trainer = trainer
         if trainer.strategy.root_device.type != "cpu":
             module.to(trainer.strategy.root_device)
         self.optimization = Optimization(module)
         module.trainer = Unknown("the Trainer, or its epoch, step or logger")
         self._steps: dict[Any, Step] = {}
         self._leader: tuple[Member, frozenset[int]] | None = None
+        self.has_finished = False
 
     @cached_property
     def state(self) -> State:
@@ -136,6 +140,8 @@ class Member:
         self, other: "Member", places: frozenset[int], hook: str, part: Part | None
     ) -> Step | None:
         """Its own, if the step comes out the same with tripwires for the numbers in which `other` differs."""
+        if self.has_finished:  # and is in evaluation mode, and in a user's hands
+            return None
         step = self.step(hook, part)
         if not places:
             return step
@@ -161,13 +167,9 @@ class Member:
             self.state.numbers[number.place][0] if hasattr(number, "place") else number for number in numbers
         ]
 
-    def _record(self, run: Callable[[Any], list[Any]], part: Part | None) -> Step:
+    def _record(self, run: Callable[[Any, Tracer], list[Any]], part: Part | None) -> Step:
         module, tensors = self.module, self.state.tensors
-        batch = (
-            [tensor[0].clone(memory_format=torch.contiguous_format) for tensor in part.tensors]
-            if part
-            else []
-        )
+        batch = [t[0].clone(memory_format=torch.contiguous_format) for t in (part.tensors if part else ())]
         tracer = Tracer([*tensors, *batch], len(tensors))
         logged = Logged(tracer, self.state.metrics, batch, is_training=run != self._validation_step)
         vars(module)["log"] = logged.log
@@ -175,11 +177,8 @@ class Member:
         tracer.known = watch.state.tensors
         try:
             with tracer.tracing(), watch.watching():
-                outputs = run(
-                    part.build(list(map(self._trainer.precision_plugin.convert_input, batch)))
-                    if part
-                    else None
-                )
+                converted = [*map(self._trainer.precision_plugin.convert_input, batch)]
+                outputs = run(part and part.build(converted), tracer)
                 step = Step(tracer.graph, [], logged, [t if t is None else tracer.value(t) for t in outputs])
         finally:
             del module.log
@@ -193,7 +192,7 @@ class Member:
         step.is_current = lambda: outer_key(module, names) == before
         return step
 
-    def _training_step(self, batch: Any) -> list[Any]:
+    def _training_step(self, batch: Any, tracer: Tracer) -> list[Any]:
         module, trainer = self.module, self._trainer
         with torch.enable_grad():
             with trainer.precision_plugin.train_step_context():
@@ -201,25 +200,25 @@ class Member:
             loss = output.get("loss") if isinstance(output, dict) else output
             if not isinstance(loss, Tensor):
                 raise Unstackable("returns no loss")
+            tracer.has_gradient = set(parameters := [self.state.tensors[place] for place in self.trained])
+            for parameter in parameters:
+                parameter.grad = None
             loss.backward()
             module.on_after_backward()
             module.on_before_optimizer_step(Unknown("the optimizer"))
-        parameters = [self.state.tensors[place] for place in self.trained]
         if limit := trainer.gradient_clip_val:
             by_value = trainer.gradient_clip_algorithm == "value"
-            (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(
-                parameters, limit, foreach=False
-            )
+            (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(parameters, limit)
         return [loss.detach().sum(), *(parameter.grad for parameter in parameters)]
 
-    def _on_train_batch_end(self, _: Any) -> list[Any]:
+    def _on_train_batch_end(self, *_: Any) -> list[Any]:
         with torch.enable_grad():
             self.module.on_train_batch_end(
                 Unknown("the step's output"), Unknown("the batch"), Unknown("batch_idx")
             )
         return []
 
-    def _validation_step(self, batch: Any) -> list[Any]:
+    def _validation_step(self, batch: Any, tracer: Tracer) -> list[Any]:
         modes = [(layer, layer.training) for layer in self.module.modules()]
         try:
             with torch.no_grad(), self._trainer.precision_plugin.val_step_context():
@@ -228,6 +227,8 @@ class Member:
         finally:
             for layer, mode in modes:
                 layer.training = mode
+        if tracer.graph.written & {*tracer.graph.inputs[: len(self.state.tensors)]}:
+            raise Unstackable("changes the module's tensors")
         return []
 
 

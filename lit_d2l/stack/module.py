@@ -24,7 +24,7 @@ _LARGEST_BLOCK = 31 * 2**20
 
 
 class Stack(LightningModule):
-    """Each of its "batches" is the number of an epoch, since Lightning's step costs more than a small model's.
+    """Each of its "batches" is an epoch's number, since Lightning's step costs more than a small model's.
 
     Args:
         members: Fold by fold, and within a fold trial by trial.
@@ -54,14 +54,15 @@ class Stack(LightningModule):
             raise Unstackable("a step changes a tensor that is in no checkpoint")
         self.weights: dict[str, Tensor] = {name: self._tensors[n][1] for name, n in self._places.items()}
         self._parameters_in_order = [self._tensors[place][1] for place in lead.trained]
-        own = [member.optimization for member in members]
+        followed = [member.optimization for member in members]
         for place, member in enumerate(members):  # a trial's folds share their schedulers where they can
             first_fold = members[place % self._trials]
             if not member.optimization.watches and member.rates == first_fold.rates:
-                own[place] = first_fold.optimization
-        self.optimizer = StackOptimizer(own, self._parameters_in_order)
+                followed[place] = first_fold.optimization
+        self.optimizer = StackOptimizer(followed, self._parameters_in_order)
         self._logbook = Logbook([member.state.metrics for member in members], first.tensors[0].device)
         self._programs: dict[Any, Callable[..., list[Any]]] = {}
+        self._users: dict[int, str] = {}
         self.logged_by_epoch: set[str] = set()
         self.logged_metrics: dict[str, Any] = {}
 
@@ -75,21 +76,20 @@ class Stack(LightningModule):
 
     def training_step(self, epoch: int) -> None:
         self.noise.begin(epoch + 1)
-        with torch.no_grad():  # the backward pass is in the programs
-            for count, parts in enumerate(self._training.epoch(epoch), start=1):
-                is_last = count == self._batches
-                results = [self._run("training_step", part, is_last) for part in parts]
-                loss, *gradients = results[0] if len(results) == 1 else _joined(results)
-                for parameter, gradient in zip(self._parameters_in_order, gradients, strict=True):
-                    parameter.grad = gradient
-                self.optimizer.optimizer.update()
-                self.optimizer.advance("step", count)
-                if self._has_ending:
-                    self._run("on_train_batch_end", None, is_last)
-                if count == 1:
-                    self.first_loss = loss
-                if self.trainer.received_sigterm:
-                    raise SIGTERMException
+        for count, parts in enumerate(self._training.epoch(epoch), start=1):
+            is_last = count == self._batches
+            results = [self._run("training_step", part, is_last) for part in parts]  # forward and backward
+            loss, *gradients = results[0] if len(results) == 1 else _joined(results)
+            for parameter, gradient in zip(self._parameters_in_order, gradients, strict=True):
+                parameter.grad = gradient
+            self.optimizer.optimizer.update()
+            self.optimizer.advance("step", count)
+            if self._has_ending:
+                self._run("on_train_batch_end", None, is_last)
+            if count == 1:
+                self.first_loss = loss
+            if self.trainer.received_sigterm:
+                raise SIGTERMException
         self.training_scores = self._logbook.close()
         self.validation_scores = {} if self._validation is None else self.evaluate(self._validation)
         self.optimizer.advance("epoch", epoch + 1, {**self.training_scores, **self.validation_scores})
@@ -131,6 +131,9 @@ class Stack(LightningModule):
             raise Unstackable(f"{hook} changes a tensor that the first training step does not")
         page = Page(step.logged, members, is_last, self.members[0].state.metrics)
         page.entries += [Entry(LOSS, 1, True, step.outputs[0])] if step.outputs else []
+        for metric in page.metrics | {call.target for call in step.logged.calls if call.method}:
+            if self._users.setdefault(metric, hook) != hook and page.metrics:
+                raise Unstackable("one metric serves both training and validation")
         self.logged_by_epoch |= {entry.name for entry in page.entries if entry.on_epoch}
         metrics = self.members[0].state.metrics
         self.logged_metrics |= {e.name: metrics[e.metric] for e in page.entries if e.metric is not None}

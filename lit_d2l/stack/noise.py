@@ -1,6 +1,7 @@
 """A fold's random numbers, which are the same in a stack as alone, and shared by the fold's trials."""
 
 import contextlib
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -74,7 +75,8 @@ class Noise:
         return masks.to(dtype).mul_(rates.scales).view(len(folds), -1, *shape)
 
     def _words(self, fold: int, site: int, count: int) -> Tensor:
-        if (stream := self._streams.get((fold, site))) is None:
+        stream: Any = self._streams.get((fold, site))
+        if stream is None:
             place = self._seed, Purpose.NOISE, self._numbers[fold], self._epoch, self._rank, site
             stream = self._streams[fold, site] = (
                 numpy_generator(*place).bit_generator  # several times as fast as torch's
@@ -122,3 +124,36 @@ class OwnDropout(TorchFunctionMode):
         is_plain = type(x) in (Tensor, torch.nn.Parameter) and x.is_floating_point() and not x.is_nested
         is_ours = torch.is_grad_enabled() and not is_checkpointed and torch.initial_seed() == self._seed
         return training and is_plain and is_ours and isinstance(p, int | float) and 0 <= p <= 1
+
+
+class LoneNoise(Noise):
+    """One fold's, in a stock Trainer."""
+
+    _mode: OwnDropout | None = None
+    _has_dropout = True
+    _torch_seed: int | None = None
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Checkpoints hold no random state, so this is what makes a resumed run draw the same numbers."""
+        self.begin(epoch)
+        self.seed(0)
+        self._has_dropout, self._torch_seed = True, torch.initial_seed()
+
+    def begin_step(self) -> None:
+        if self._has_dropout:  # looking for it costs a little in every torch call
+            self._mode = OwnDropout(self._mask, self._torch_seed).__enter__()
+
+    def end_step(self) -> None:
+        if self._mode is not None:
+            self._mode.__exit__(None, None, None)
+            self._has_dropout, self._mode = self._mode.site > 0, None
+
+    def _mask(self, site: int, x: Tensor, rate: float) -> Tensor | None:
+        if not rate:
+            return None
+        return self.masks(range(1), site, x.shape, x.dtype, _one_rate(rate, x.dtype, x.device))[0, 0]
+
+
+@functools.lru_cache(32)
+def _one_rate(rate: float, dtype: torch.dtype, device: torch.device) -> Rates:
+    return Rates([rate], dtype, device)

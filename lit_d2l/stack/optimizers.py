@@ -9,11 +9,11 @@ import torch
 from lightning.pytorch.core import optimizer as parsing
 from torch import Tensor
 from torch.optim import lr_scheduler
+from torch.overrides import TorchFunctionMode
 
 from lit_d2l.errors import Unstackable
 from lit_d2l.sliced_optimizer import BY_SLICE, ELEMENT_WISE, LINEAR, SlicedOptimizer
 from lit_d2l.stack.python_state import Watch
-from lit_d2l.stack.tracing import Tracer
 
 #: The entries of a parameter group that may differ between members, or that say nothing of the update.
 _FREE = {
@@ -30,6 +30,13 @@ _FREE = {
 }
 
 
+class _NoTensors(TorchFunctionMode):
+    """A member's own tensors do not change while it is in a stack, so a schedule must not read them."""
+
+    def __torch_function__(self, *_: Any, **__: Any) -> Any:
+        raise Unstackable("reads a tensor to set the learning rate")
+
+
 class Optimization:
     """A member's own optimizer, which never steps, and its schedulers, which do."""
 
@@ -38,7 +45,7 @@ class Optimization:
         if len(optimizers) != 1:
             raise Unstackable(f"has {len(optimizers)} optimizers")
         self.optimizer: Any = optimizers[0]
-        self.configs = parsing._configure_schedulers_automatic_opt(schedulers, monitor)
+        self.configs: list[Any] = parsing._configure_schedulers_automatic_opt(schedulers, monitor)
         self.configs.sort(key=lambda config: config.reduce_on_plateau)
         self.kind = self.optimizer.kind if type(self.optimizer) is SlicedOptimizer else type(self.optimizer)
         hooks = self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks
@@ -59,12 +66,12 @@ class Optimization:
             if type(scheduler).__module__ != lr_scheduler.__name__:
                 raise Unstackable(f"uses {type(scheduler).__name__}, which is not one of torch's schedulers")
             waiting += getattr(scheduler, "_schedulers", [])
-            for function in dict.fromkeys(getattr(scheduler, "lr_lambdas", [])):
-                tracer, watch = Tracer([]), Watch(module, lambda _: None)
+            functions = [*getattr(scheduler, "lr_lambdas", []), getattr(scheduler, "_scale_fn_custom", None)]
+            for function in filter(None, dict.fromkeys(functions)):
+                watch = Watch(module, lambda _: None)
                 watch.state.add(function, "the schedule")
-                tracer.known = watch.state.tensors
                 try:
-                    with tracer.tracing(), watch.watching():
+                    with _NoTensors(), watch.watching():
                         function(1)
                 except Unstackable as cause:
                     raise Unstackable(f"has a schedule that {cause}") from None
@@ -75,7 +82,7 @@ class Optimization:
         free = _FREE if self.kind in LINEAR else {"params"}
         groups = [{k: v for k, v in group.items() if k not in free} for group in self.optimizer.param_groups]
         timing = [(c.interval, c.frequency, c.reduce_on_plateau, c.monitor) for c in self.configs]
-        return self.kind, groups, timing
+        return self.kind, groups, timing, [len(group["params"]) for group in self.optimizer.param_groups]
 
     def advance(self, interval: str, count: int, scores: Mapping[str, float]) -> None:
         """After the `count`th step of an epoch, or the `count`th epoch, as Lightning does."""
@@ -136,7 +143,8 @@ class StackOptimizer:
             group[name], *others = (each.optimizer.param_groups[place][name] for each in self._distinct)
             if any(other != group[name] for other in others):
                 raise Unstackable("the schedule gives each trial another momentum")
-        tops = rates.max(0)
+        # Capped, or one trial's absurd rate would round the others' shares of it to nothing.
+        tops = rates.max(0) if self._is_one_rate else rates.max(0).clip(max=1.0)
         for group, top in zip(groups, tops.tolist(), strict=True):
             group["lr"] = top
         if self._is_one_rate:
@@ -144,7 +152,8 @@ class StackOptimizer:
                 raise Unstackable("the optimizer cannot take a rate for each member")
             return
         shares = np.divide(rates, tops, out=np.ones_like(rates), where=tops > 0)
-        if self._shares is None or abs(shares - self._shares).max() > 1e-14:  # most schedules keep the ratios
+        # Most schedules keep the ratios.
+        if self._shares is None or (abs(shares - self._shares) > 1e-14 * shares).any():
             self._shares = shares
             for group, place, own in zip(
                 groups, self._groups, self._like.new_tensor(shares[self._places].T), strict=True
@@ -160,7 +169,8 @@ class StackOptimizer:
                 own = (
                     {} if place is None else {name: values[place] for name, values in (scores or {}).items()}
                 )
-                each.advance(interval, count, own)
+                with _NoTensors():
+                    each.advance(interval, count, own)
             self._follow()
 
 

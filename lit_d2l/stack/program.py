@@ -67,7 +67,9 @@ class _Writer:
     def compiled(self) -> Callable[..., list[Any]]:
         self._graph.prune(self._outputs)
         returned = {value.root for value in values_in(self._outputs)}
-        calls, last_use, known = [], {}, set(self._arguments)
+        calls: list[list[str]] = []
+        last_use: dict[Value, int] = {}
+        known = set(self._arguments)
         for node in self._graph.nodes:
             made = [
                 v for v in values_in(node.result) if v.base is None and v not in known and v not in self._held

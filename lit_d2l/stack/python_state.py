@@ -56,11 +56,11 @@ _LONGEST = 10_000
 #: Each layer has a dozen of these, which are nearly always empty.
 _HOOKS = frozenset(name for name in vars(nn.Module()) if "hook" in name or "persistent" in name)
 #: The code that does the watching, and its objects.
-_OURS = ("lit_d2l.stack", "lit_d2l.batches", "lit_d2l.stand_in", "lit_d2l.predictors")
+_OURS = ("lit_d2l.stack", "lit_d2l.errors", "lit_d2l.batches", "lit_d2l.stand_in", "lit_d2l.predictors")
 
 
 def _package(name: str | None) -> str:
-    return (name or "builtins").partition(".")[0]
+    return str(name or "builtins").partition(".")[0]
 
 
 class State:
@@ -68,7 +68,7 @@ class State:
 
     Attributes:
         key: Equal for two modules that differ only in the values of their tensors and `numbers`.
-        numbers: Each number that a dict holds, as an attribute or a hyper-parameter, with that dict and its key.
+        numbers: Each number in a dict, as attributes and hyper-parameters are, with that dict and its key.
         hidden: What cannot be looked into, such as a generator, by the name that it goes by.
     """
 
@@ -119,7 +119,10 @@ class State:
     def _inside(self, name: str, value: Any) -> Any:
         kind = type(value)
         self.key.append(kind)
-        if kind.__module__.startswith(_OURS):
+        if str(kind.__module__).startswith(_OURS):
+            return ()
+        if type(value) is dict and "params" in value and "lr" in value:  # a scheduler changes it
+            self.hidden[name] = "parameter group"
             return ()
         if isinstance(value, dict | list | set | deque | tuple | frozenset) and len(value) <= _LONGEST:
             if not isinstance(value, tuple | frozenset):
@@ -135,8 +138,8 @@ class State:
                 None if nn.parameter.is_lazy(value) else (value.shape, value.dtype, value.requires_grad)
             )
             hooks = value._backward_hooks or {}, value._post_accumulate_grad_hooks or {}
-            return [(name, hook) for some in hooks for hook in some.values()]
-        elif isinstance(value, Metric):  # its state is replayed for each member, and not recorded
+            return [(name, vars(value)), *((name, hook) for some in hooks for hook in some.values())]
+        if isinstance(value, Metric):  # its state is replayed for each member, and not recorded
             self.metrics.append(value)
             self.key.append(metric_key(value))
         elif isinstance(value, MetricCollection):
@@ -202,11 +205,15 @@ def _is_own(name: str, value: Any) -> bool:
 def _is_transparent(value: Any) -> bool:
     package = _package(type(value).__module__)
     is_record = isinstance(value, nn.Module | types.SimpleNamespace | Namespace)
-    return is_record or package not in _LIBRARIES or type(value).__module__.startswith("torch.distributions")
+    return (
+        is_record
+        or package not in _LIBRARIES
+        or str(type(value).__module__).startswith("torch.distributions")
+    )
 
 
 def _closure(function: types.FunctionType) -> list[tuple[str, Any]]:
-    parts = [(".", vars(function)), (function.__name__, function.__defaults__)]
+    parts = [(".", vars(function)), (function.__name__, (function.__defaults__, function.__kwdefaults__))]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is still empty
             parts.append((name, cell.cell_contents))
@@ -233,18 +240,17 @@ def _restore(container: Any, before: list[Any], now: list[Any]) -> Any:
     changed = [
         key for key in {**new, **old} if key not in old or key not in new or _differ(old[key], new[key])
     ]
-    is_class = isinstance(container, type)
     for key in changed:
-        if key in old:
-            setattr(container, key, old[key]) if is_class else container.__setitem__(key, old[key])
+        if isinstance(container, type):
+            setattr(container, key, old[key]) if key in old else delattr(container, key)
         else:
-            delattr(container, key) if is_class else container.pop(key)
+            container.__setitem__(key, old[key]) if key in old else container.pop(key)
     return changed[0] if changed else None
 
 
 @cache
 def _names_in(code: types.CodeType) -> tuple[list[str], set[str], list[str]]:
-    """The global names that the code reads, all by which it may reach an object, and outer ones it assigns."""
+    """The global names that the code reads, all by which it may reach objects, and outer ones it sets."""
     steps = list(dis.get_instructions(code))
     read = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
     # `x.data` is a tensor's own, and no sign that the module's `self.data` is used.
@@ -282,14 +288,15 @@ class Watch:
         self.state, self._on_metric = State(module, with_classes=True), on_metric
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._codes: set[types.CodeType] = set()
-        self._unwatched: tuple[Any, Callable[[Any], None]] | None = None
+        self._unwatched: tuple[Any, Callable[[Any], Any]] | None = None
         self.is_strict = is_strict
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Whatever the step changed in Python is undone, so that looking at it leaves no trace."""
         profiler: Any = sys.getprofile()
-        drawn = host_state()
+        drawn, refusal = host_state(), Unstackable.latest
+        settings = [*map(metric_key, self.state.metrics)]
         sys.setprofile(self._see)
         try:
             yield
@@ -297,6 +304,10 @@ class Watch:
             sys.setprofile(None)
             profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
             changed = self.state.put_back()
+        if Unstackable.latest is not refusal:
+            self._refuse(str(Unstackable.latest))
+        if settings != [*map(metric_key, self.state.metrics)]:
+            self._refuse("changes a metric's settings")
         if changed is not None:
             self._refuse(f"changes {changed!r}, which is Python state")
         if host_state() != drawn:
@@ -309,14 +320,14 @@ class Watch:
     def _see(self, frame: Any, event: str, argument: Any) -> None:
         if self._unwatched is not None:
             if event == "return" and frame is self._unwatched[0]:
-                self._unwatched, (_, finish) = None, self._unwatched
+                finish, self._unwatched = self._unwatched[1], None
                 finish(argument)
         elif event == "call":
             home = frame.f_globals.get("__name__", "")
             if home.startswith(("importlib", "warnings")):
                 self._unwatched = frame, id
-            elif home.startswith("torchmetrics") and (finish := self._on_metric(frame)):
-                self._unwatched = frame, finish
+            elif home.startswith("torchmetrics") and (taker := self._on_metric(frame)):
+                self._unwatched = frame, taker
             elif frame.f_code not in self._codes:
                 self._codes.add(frame.f_code)
                 if _package(home) not in _LIBRARIES and not home.startswith(_OURS):

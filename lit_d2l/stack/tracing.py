@@ -17,10 +17,9 @@ from lit_d2l.stack.noise import OwnDropout
 aten = torch.ops.aten
 _READS = "reads a tensor's value, as an `if` or `.item()` does"
 #: Functions that read values without an operation that would show it.
-_READERS = frozenset(
-    "item tolist numpy data_ptr __array__ __dlpack__ __bool__ __int__ __float__ __index__ __repr__ __format__ "
-    "__contains__ __reduce_ex__ apply_ map_ ctc_loss tensor_split _pack_padded_sequence".split()
-)
+_READERS = {"tolist", "numpy", "data_ptr", "apply_", "map_", "ctc_loss", "tensor_split"}
+_READERS |= {"__array__", "__dlpack__", "__bool__", "__int__", "__float__", "__index__", "__contains__"}
+_READERS |= {"__repr__", "__format__", "__reduce_ex__", "_pack_padded_sequence"}
 _BUILDERS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "full", "new_full"})
 #: The operations in whose second argument, a Python number, members may differ.
 _LIFTED = {
@@ -48,6 +47,14 @@ class _Rate(float):
     place: int
 
 
+class Item(Unknown):
+    """What `.item()` gives. It may be logged, and nothing else."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(_READS.removeprefix("reads "))
+        self.tensor = tensor
+
+
 def dropout_mask(like: Tensor, rate: float, site: int) -> Tensor:
     """Stands in a graph for the fold's own mask."""
     return torch.ones(like.shape, dtype=like.dtype, device=like.device)
@@ -58,12 +65,14 @@ class Tracer(Recorder):
 
     Attributes:
         known: The tensors that existed before the step, which it may use as constants.
+        has_gradient: The parameters whose gradient is now that of this step alone.
         deferred: The values that calls into torchmetrics gave.
     """
 
     def __init__(self, inputs: Sequence[Tensor], own: int = 0) -> None:
         super().__init__(inputs)
         self.known: Sequence[Tensor] = ()
+        self.has_gradient: set[Tensor] = set()
         self.deferred: set[Value] = set()
         self._own = set(self.graph.inputs[:own])
         self._originals: dict[Value, Tensor] = {}
@@ -96,7 +105,15 @@ class Tracer(Recorder):
         super().before_writing(value)
 
     def record(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        tags = getattr(op, "tags", ())
+        tags, name = getattr(op, "tags", ()), op.__name__.partition(".")[0]
+        if name.startswith("_foreach_"):  # vmap knows only the operations on one tensor
+            one = aten.linalg_vector_norm if name == "_foreach_norm" else getattr(aten, name[9:])
+            with self:
+                each = [[a[n] if isinstance(a, list) else a for a in args] for n in range(len(args[0]))]
+                results = [one(*own, **kwargs) for own in each]
+            return None if name.endswith("_") else results
+        if name == "_nested_tensor_from_mask_left_aligned":
+            raise Unstackable("pads with nested tensors; give TransformerEncoder enable_nested_tensor=False")
         if op is aten.lift_fresh.default:  # `torch.tensor` has just made it
             constant = args[0].clone()
             self.graph.constants[self._add(constant)] = constant
@@ -110,6 +127,8 @@ class Tracer(Recorder):
         if self.deferred and not self.deferred.isdisjoint(map(self.value, values_in(args, Tensor))):
             raise Unstackable("computes with the value of a torchmetrics call")
         result = super().record(op, args, kwargs)
+        if isinstance(result, bool | float) and name != "is_same_size":
+            raise Unstackable(_READS)
         if torch.Tag.inplace_view in tags:
             if op.overloadpacket not in (aten.squeeze_, aten.unsqueeze_, aten.t_, aten.transpose_):
                 raise Unstackable(f"changes a tensor's shape in place ({op.overloadpacket.__name__})")
@@ -159,22 +178,32 @@ class _Functions(OwnDropout):
         name = getattr(function, "__name__", "")
         if self._tracer.is_paused:
             return function(*args, **kwargs or {})
-        if name in _READERS or (
-            name in _BUILDERS and values_in([a for a in args if type(a) in (list, tuple)], Tensor)
-        ):
+        if name == "item":
+            return Item(args[0])
+        if name == "_is_all_true":  # by which torch.distributions checks its arguments, and does no more
+            return True
+        if name in ("__get__", "__set__"):
+            self._check_attribute(function.__self__.__name__, args[0], is_set=name == "__set__")
+        lists = [argument for argument in args if type(argument) in (list, tuple)]
+        if name in _READERS or (name in _BUILDERS and values_in(lists, Tensor | Unknown)):
             raise Unstackable(_READS)
-        if (
-            name == "__set__"
-            and function.__self__.__name__ != "grad"
-            and args[0].is_leaf
-            and args[0].requires_grad
-        ):
-            raise Unstackable(f"sets a parameter's {function.__self__.__name__}")
-        if name == "__set__" and function.__self__.__name__ == "data":
-            raise Unstackable("sets a tensor's data")
+        if name.startswith("as_strided"):
+            raise Unstackable("relies on a tensor's layout in memory")
         if function is F.dropout and type(rate := kwargs["p"]) is Unknown and rate.place is not None:
             # Any rate gives the same record, so each member can fill in its own.
             return super().__torch_function__(function, types, args, {**kwargs, "p": _Rate(rate.place)})
         if function is F.one_hot and (classes := [*args[1:], *(kwargs or {}).values(), -1][0]) > 0:
             return args[0].new_zeros(*args[0].shape, classes).scatter(-1, args[0].unsqueeze(-1), 1)
         return super().__torch_function__(function, types, args, kwargs)
+
+    def _check_attribute(self, name: str, tensor: Tensor, is_set: bool) -> None:
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        if (
+            name == "grad"
+            and is_parameter
+            and tensor.requires_grad
+            and tensor not in self._tracer.has_gradient
+        ):
+            raise Unstackable("reads a gradient that an earlier step has left")
+        if is_set and (name == "data" or (is_parameter and name != "grad")):
+            raise Unstackable(f"sets a tensor's {name}")

@@ -23,7 +23,7 @@ def write_checkpoint(path: Path, checkpoint: dict[str, Any], header: dict[str, A
     plain = _converted(checkpoint, to_numpy=False)
     torch.save({**plain, HEADER: {"format": FORMAT, **header}}, content)
     content.seek(0)
-    objects = torch.serialization.get_unsafe_globals_in_checkpoint(content)  # type: ignore[arg-type]
+    objects = torch.serialization.get_unsafe_globals_in_checkpoint(content)
     require(
         not objects,
         f"a checkpoint would hold a {objects[:1] and objects[0]}, which only unpickling could load; "

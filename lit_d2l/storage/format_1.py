@@ -4,16 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lit_d2l.models.format_1 import by_model, fold_states, is_format_1, variants_in
-
-#: The names in an optimizer's state then, and in that of each of torch's now.
-_MOMENTS = {
-    "sgd": {"momentum": "momentum_buffer"},
-    "adagrad": {"squares": "sum"},
-    "rmsprop": {"squares": "square_avg", "momentum": "momentum_buffer"},
-    "adam": {"mean": "exp_avg", "squares": "exp_avg_sq"},
-}
-_MOMENTS["adamw"] = _MOMENTS["adam"]
+from lit_d2l.models.format_1 import by_model, fold_states, is_format_1, moments_by_model, variants_in
 
 
 def upgrade_header(header: dict[str, Any]) -> None:
@@ -39,30 +30,15 @@ def upgrade_progress(checkpoint: dict[str, Any], optimizer: str, is_alone: bool)
     old, variants = callbacks.pop("MemberTracker"), variants_in(state)
     if variants > 1 and "net.input_scale" not in state:
         return None  # a search's round, whose finished trials are in the header
-    moments: dict[str, dict[str, Tensor]] = {}
-    for name, own in zip(_optimized(state), checkpoint["optimizer_states"][0]["state"], strict=True):
-        for key, tensor in own.items():
-            ((new_name, value),) = by_model(state, {name: tensor if tensor.ndim else state[name]}).items()
-            moments.setdefault(new_name, {})[_MOMENTS[optimizer].get(key, key)] = (
-                value if tensor.ndim else tensor
-            )
+    moments = moments_by_model(state, checkpoint["optimizer_states"][0], optimizer)
     tracker, best = _tracker(old, variants), old["best_weights"]
     if not is_alone:
         members = [[fold, 0] for fold in range(len(tracker["live"]))]
         weights = {"weights": by_model(state, state), "best": by_model(state, best)}
         return {**weights, "optimizer": moments, "tracker": tracker, "members": members, "pruned": {}}
-    moments = {name: {key: t[0] if t.ndim else t for key, t in own.items()} for name, own in moments.items()}
-    best = {"state_dict": fold_states({**state, **best})[0]} if best else None
-    callbacks["lit_d2l"] = {"tracker": tracker, "best": best, "moments": moments}
+    kept = {"state_dict": fold_states({**state, **best})[0]} if best else None
+    callbacks["lit_d2l"] = {"tracker": tracker, "best": kept, "moments": moments}
     return {**checkpoint, "callbacks": callbacks, "optimizer_states": [], "lr_schedulers": []}
-
-
-def _optimized(state: dict[str, Tensor]) -> list[str]:
-    """The parameters in the order that their optimizer had them."""
-    names = [name for name in state if name.startswith("net.") and "running_" not in name]
-    return sorted(
-        names, key=lambda name: 0 if name.endswith(".weight") else 1 if name.endswith("_scale") else 2
-    )
 
 
 def _tracker(old: dict[str, Any], variants: int) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import lightning
+
 from lit_d2l.storage.checkpoints import HEADER, read_checkpoint, write_checkpoint
 from lit_d2l.storage.events import EventLog
 from lit_d2l.storage.format_1 import upgrade_progress
@@ -89,7 +91,15 @@ class Journal:
             write_checkpoint(self.folder / STACKS / f"{earlier}.ckpt", self._unsaved.pop(earlier), {})
         stack = next(iter(self._unsaved), None)
         header = {**self.header, "stack": stack, "state": self.state, "seconds": self.seconds}
-        write_checkpoint(self.folder / LAST, {} if stack is None else self._unsaved[stack], header)
+        entry = {} if stack is None else self._unsaved[stack]
+        if "state_dict" in entry and not self.has_folds:  # for `load_from_checkpoint`
+            settings = self.header["config"]["model"]["init_args"]
+            entry = {
+                "pytorch-lightning_version": lightning.__version__,
+                "hyper_parameters": settings,
+                **entry,
+            }
+        write_checkpoint(self.folder / LAST, entry, header)
         now, (soonest, latest) = time.perf_counter(), _SECONDS_BETWEEN_SAVES
         self._next_save = now + min(max((now - began) / _SHARE_OF_TIME_FOR_SAVING, soonest), latest)
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from lightning.pytorch.callbacks import Timer
+from lightning import Trainer
+from lightning.pytorch.callbacks import LambdaCallback, Timer
 from own import Lines, Net, line
 from samples import prices, shop
 
@@ -68,6 +69,19 @@ def cut_search(out):
     return search(out, trials=16)
 
 
+def stock(save_to=None, ckpt_path=None):
+    """Not a run: the final loss under a stock Trainer, whose checkpoints are stored data too."""
+
+    def save(trainer, _):
+        if save_to and trainer.current_epoch == 3:
+            trainer.save_checkpoint(save_to)
+
+    callbacks = [LambdaCallback(on_train_epoch_end=save)]
+    trainer = Trainer(**epochs(9), logger=False, callbacks=callbacks, enable_checkpointing=False)
+    trainer.fit(NORMED(schedule="cosine"), lit_d2l.XORDataModule(batch_size="full"), ckpt_path=ckpt_path)
+    return trainer.callback_metrics["val/loss"].item()
+
+
 def epochs(count):
     return {**QUIET, "max_epochs": count}
 
@@ -89,6 +103,7 @@ def _write(folder):
         "own_on_a_table": results[own_on_a_table].mean["val_loss"],
         "search": results[search].model.predict()["y"].to_numpy()[:5],
     }
+    expected["stock"] = stock(folder / "stock.ckpt")
     expected = {name: torch.as_tensor(values).tolist() for name, values in expected.items()}
     for run, last in UNFINISHED.items():
         expected[run.__name__] = run(None).mean
