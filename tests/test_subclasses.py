@@ -70,7 +70,7 @@ def test_a_stock_checkpoint_has_the_fitted_shares_and_resumes_with_equal_ones(tm
         saver = ModelCheckpoint(tmp_path, str(epochs), enable_version_counter=False)
         trainer = Trainer(max_epochs=epochs, logger=False, callbacks=[saver], accelerator="cpu")
         trainer.fit(model, data, **options)
-        return model, trainer.callback_metrics["val/loss"]
+        return model, trainer.callback_metrics[f"val/{model.metric}"]
 
     model, _ = fit(3)
     assert model.net.blend.std() > 0

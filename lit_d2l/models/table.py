@@ -14,7 +14,7 @@ from lit_d2l.errors import require, suggest
 from lit_d2l.models.base import SmallModel, pseudo_huber
 from lit_d2l.models.blending import FitShares
 from lit_d2l.models.checks import check_settings
-from lit_d2l.models.layers import Activation, Init, Settings, perceptron
+from lit_d2l.models.layers import Activation, Init, Settings, perceptron, weights_of
 from lit_d2l.models.optimizers import OptimizerName, ScheduleName, optimizer_of, scheduled
 from lit_d2l.models.table_net import TableNet, by_variant
 from lit_d2l.models.table_variants import SPACE, VARIANTS
@@ -162,6 +162,15 @@ class TableModel(SmallModel):
     def _has_variants(self) -> bool:
         return isinstance(self.net, TableNet)
 
+    def _norms(self) -> Tensor:
+        squares = [weight.square().sum((1, 2), keepdim=True) for weight in self.weights]
+        return torch.stack(squares).sum(0).sqrt()
+
+    def weight_norm(self) -> Tensor:
+        """The variants' mean."""
+        is_by_variant = self._has_variants and len(self.weights) == len(weights_of(self.net))
+        return self._norms().mean() if is_by_variant else super().weight_norm()
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         """Each variant trains on its own loss, as if it were alone."""
         own = [
@@ -198,8 +207,7 @@ class TableModel(SmallModel):
             super().on_train_batch_end(outputs, batch, batch_idx)
         elif self.per_bound is not None:
             with torch.no_grad():
-                squares = torch.stack([weight.square().sum((1, 2), keepdim=True) for weight in self.weights])
-                excess = (squares.sum(0).sqrt() * self.per_bound).clamp(min=1)
+                excess = (self._norms() * self.per_bound).clamp(min=1)
                 for weight in self.weights:
                     weight /= excess
 

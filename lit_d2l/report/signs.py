@@ -1,6 +1,6 @@
 """What a diagnosis goes by. Whatever cannot be measured is NaN, which fails every comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan, sqrt
 
 import numpy as np
@@ -81,6 +81,9 @@ def signs_of(result: Result) -> Signs:
         anneals=recipe.preferences.anneals,
         is_iterative=not recipe.is_exact,
     )
+    # The curve has every variant of a blend, and the fitted shares drop those that overfit.
+    if recipe.preferences.fits_blend:
+        signs.validation_curve = replace(signs.validation_curve, rebound=nan)
     if outcome.task is not None:
         _add_predictions(signs, result, outcome.task)
     else:

@@ -3,6 +3,7 @@
 import contextlib
 import dis
 import enum
+import gc
 import itertools
 import re
 import sys
@@ -297,11 +298,14 @@ class Watch:
         profiler: Any = sys.getprofile()
         drawn, refusal = host_state(), Unstackable.latest
         settings = [*map(metric_key, self.state.metrics)]
+        was_collecting = gc.isenabled()
+        gc.disable()  # a collection runs finalisers, which would be taken for the step's own code
         sys.setprofile(self._see)
         try:
             yield
         finally:
             sys.setprofile(None)
+            gc.enable() if was_collecting else None
             profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
             changed = self.state.put_back()
         if Unstackable.latest is not refusal:
