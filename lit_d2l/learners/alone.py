@@ -150,7 +150,7 @@ class _Fit(Checkpoint):
         trainer.should_stop |= self.tracker.has_ended
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._noise.begin_epoch(trainer.current_epoch + 1)
+        self._noise.begin_epoch(trainer.current_epoch + 1, module)
         self._losses = []
 
     def on_train_batch_start(self, *_: Any) -> None:

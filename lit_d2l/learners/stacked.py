@@ -47,6 +47,7 @@ CPU_BYTES = 384 * 2**20
 _SHARE_OF_GPU = 0.4
 #: Of each weight: the member's, the stack's, two optimizer averages, its stand-in, its best value.
 _COPIES_OF_WEIGHTS = 6
+_PYTHON_BYTES = 50_000  # a small module's objects
 
 
 @dataclass(eq=False)
@@ -167,7 +168,7 @@ class Stacker:
                         _Training(self, group, going, family.leads).run(
                             pruner if group is groups[0] else None
                         )
-                    self._sweep(family.size * len(group) * len(going))
+                    self._sweep((family.size + _PYTHON_BYTES) * len(group) * len(going))
         except Unstackable as obstacle:
             yield from ((trial, str(obstacle)) for trial in outcomes)
             return

@@ -63,6 +63,9 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this pair clears the counts, or the collection would come at once
+            gc.freeze()
+            gc.unfreeze()
         gc.set_threshold(*thresholds)
 
 

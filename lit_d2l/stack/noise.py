@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -127,26 +127,49 @@ class OwnDropout(TorchFunctionMode):
 
 
 class LoneNoise(Noise):
-    """One fold's, in a stock Trainer."""
+    """One fold's, in a stock Trainer.
+
+    Looking for dropout in every torch call costs a tenth of a small step. So `nn.Dropout` layers are served
+    directly, and the search goes on past an epoch's first step only if that found some other.
+    """
 
     _mode: OwnDropout | None = None
-    _has_dropout = True
-    _torch_seed: int | None = None
 
-    def begin_epoch(self, epoch: int) -> None:
+    def begin_epoch(self, epoch: int, module: nn.Module) -> None:
         """Checkpoints hold no random state, so this is what makes a resumed run draw the same numbers."""
         self.begin(epoch)
         self.seed(0)
-        self._has_dropout, self._torch_seed = True, torch.initial_seed()
+        self._is_searching, self._torch_seed = True, torch.initial_seed()
+        plain = (
+            layer for layer in module.modules() if type(layer) is nn.Dropout and "forward" not in vars(layer)
+        )
+        self._layers = {layer: functools.partial(self._through, layer) for layer in plain}
 
     def begin_step(self) -> None:
-        if self._has_dropout:  # looking for it costs a little in every torch call
-            self._mode = OwnDropout(self._mask, self._torch_seed).__enter__()
+        self._mode, self._by_layers = OwnDropout(self._mask, self._torch_seed), 0
+        for layer, forward in self._layers.items():
+            vars(layer)["forward"] = forward
+        if self._is_searching:
+            self._mode.__enter__()
 
     def end_step(self) -> None:
-        if self._mode is not None:
-            self._mode.__exit__(None, None, None)
-            self._has_dropout, self._mode = self._mode.site > 0, None
+        mode, self._mode = self._mode, None
+        for layer in self._layers if mode else ():
+            vars(layer).pop("forward", None)
+        if mode and self._is_searching:
+            mode.__exit__(None, None, None)
+            self._is_searching = mode.site > self._by_layers
+
+    def _through(self, layer: nn.Dropout, input: Tensor) -> Tensor:
+        if (mode := self._mode) is None:  # a copy of the layer has outlived the step
+            return nn.Dropout.forward(layer, input)
+        before, settings = mode.site, {"p": layer.p, "training": layer.training, "inplace": layer.inplace}
+        result = mode.__torch_function__(F.dropout, (), (input,), settings)
+        self._by_layers += mode.site - before
+        return result
+
+    def __deepcopy__(self, _: Any) -> "LoneNoise":
+        return self
 
     def _mask(self, site: int, x: Tensor, rate: float) -> Tensor | None:
         if not rate:
