@@ -545,3 +545,10 @@ class ScheduledLate(Base):
         weight = self.net[0].weight
         schedule = lr_scheduler.LambdaLR(optimizer, lambda n: 1 if n < 2 else weight.abs().mean().item())
         return [optimizer], [schedule]
+
+
+@alone("too large to gain")
+class Large(Base):
+    def make(self):
+        images = nn.Unflatten(1, (6, 1, 1)), nn.Upsample(64), nn.Conv2d(6, 16, 1), nn.ReLU()
+        return nn.Sequential(*images, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 3))

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,6 +46,8 @@ from lit_d2l.storage.journal import Journal
 #: On a CPU a larger stack is no faster, as it no longer fits any cache.
 CPU_BYTES = 384 * 2**20
 _SHARE_OF_GPU = 0.4
+#: A step with these operations waits on memory. Past this size, a CPU runs it faster alone, in its cache.
+_MEMORY_BOUND, _CACHE_BYTES = re.compile(r"convolution|attention|\._(safe_)?softmax"), 12 * 2**20
 #: Of each weight: the member's, the stack's, two optimizer averages, its stand-in, its best value.
 _COPIES_OF_WEIGHTS = 6
 _PYTHON_BYTES = 50_000  # a small module's objects
@@ -144,6 +147,9 @@ class Stacker:
     def _traits(self, lead: Member) -> tuple[Any, int]:
         training, validation = self.sample(self.splits[0])
         steps = [lead.step("training_step", training), lead.step("on_train_batch_end")]
+        is_large = self.device.type == "cpu" and steps[0].size > _CACHE_BYTES
+        if is_large and any(_MEMORY_BOUND.search(str(node.op)) for node in steps[0].graph.nodes):
+            raise Unstackable(f"{type(lead.module).__name__}.training_step is too large to gain from a stack")
         steps += [lead.step("validation_step", validation)] if validation else []
         lead.check_schedulers()
         tensors = [(tensor.shape, tensor.dtype) for tensor in lead.state.tensors]
