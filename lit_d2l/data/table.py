@@ -17,6 +17,7 @@ from lit_d2l.data.rows import Rows
 from lit_d2l.data.splitting import Structure
 from lit_d2l.data.table_scaling import TableScaling, TargetScale
 from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
+from lit_d2l.data.tables.contents import LeftOut
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
 from lit_d2l.task import Task
@@ -54,6 +55,8 @@ class TableDataModule(RowsDataModule):
         features: Literal["robust", "plain"] = "robust",
         ramps: int = 32,
         scale_target: bool = True,
+        header: bool | None = None,
+        junk: Literal["missing"] | None = None,
         **settings: Any,
     ) -> None:
         """What to read, and what to predict. All but the first two can be left to inference.
@@ -85,6 +88,8 @@ class TableDataModule(RowsDataModule):
             ramps: The most pieces in a number's piecewise-linear encoding; 0 for none.
             scale_target: Train on a standardised target, or for log_rmse on its standardised logarithm.
                 Scores and predictions keep its own units.
+            header: Whether the file has a row of column names. Without one they are column_1, column_2...
+            junk: "missing" takes a stray cell among numbers or dates, or one in another unit, as missing.
         """
         super().__init__(**settings)
         self._path, self._test_path = (
@@ -172,6 +177,10 @@ class TableDataModule(RowsDataModule):
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
         return self._table.notes
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        return self._table.left_out
 
     @property
     def time_column(self) -> str | None:

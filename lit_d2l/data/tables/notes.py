@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 
+from lit_d2l.data.tables.contents import Table
 from lit_d2l.data.tables.inference import Learned
 from lit_d2l.data.tables.names import counted, listed, shown
-from lit_d2l.data.tables.schema import Table
 
 
 def summary(table: Table) -> str:

@@ -1,13 +1,11 @@
-"""What the user says about a table, what training learns of its columns, and the result."""
+"""What the user says about a table, and what training learns of its columns."""
 
 import codecs
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import numpy as np
 import pandas as pd
 
 from lit_d2l.errors import UsageError, require, suggest
@@ -97,6 +95,8 @@ class Schema:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    #: The classes as Python values, where they are not text.
+    labels: list[bool | int | float] | None = field(default=None, compare=False)
 
     @property
     def number_names(self) -> list[str]:
@@ -121,34 +121,3 @@ class Schema:
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "Schema":
         return cls(**{**state, "columns": [Column(**column) for column in state["columns"]]})
-
-
-@dataclass
-class Table:
-    """Rows as arrays.
-
-    `features` is float64 `(rows, numbers + categories)`. A missing number is NaN. A category is the
-    index of its level, `len(levels)` when missing, and -1 when training never saw it.
-    """
-
-    schema: Schema
-    features: np.ndarray
-    target: np.ndarray | None  # float64, or int64 indices into schema.classes
-    rows: np.ndarray  # each row's 0-based data row in the source
-    ids: np.ndarray | None = None  # text, exactly as in the file
-    groups: np.ndarray | None = None
-    times: np.ndarray | None = None  # a key that sorts the rows from the earliest to the latest
-    time_column: str | None = None
-    notes: list[str] = field(default_factory=list)
-
-
-def stack_features(features: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    """Put `(rows,)` arrays side by side, in blocks small enough for the strided writes to stay cached."""
-    stacked, block = np.empty((rows, len(features))), 4096
-
-    def fill(start: int) -> None:
-        stacked[start : start + block] = np.array([values[start : start + block] for values in features]).T
-
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(fill, range(0, rows, block)))
-    return stacked

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from lit_d2l.data.tables.cells import Cells
+from lit_d2l.data.tables.contents import Table, stack_features
 from lit_d2l.data.tables.dates import date_part, read_dates
 from lit_d2l.data.tables.levels import read_levels
 from lit_d2l.data.tables.names import Header, counted, level_key, listed, shown
 from lit_d2l.data.tables.numbers import read_numbers
 from lit_d2l.data.tables.reader import Request
-from lit_d2l.data.tables.schema import Column, Schema, Source, Table, stack_features
+from lit_d2l.data.tables.schema import Column, Schema, Source
 from lit_d2l.data.tables.sources import opened
 from lit_d2l.data.tables.targets import read_target
 from lit_d2l.errors import require

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lit_d2l.data.tables.cells import Cells
+from lit_d2l.data.tables.contents import LeftOut, Table, stack_features
 from lit_d2l.data.tables.inference import Learned, is_id, learn_column
 from lit_d2l.data.tables.loading import load_columns
 from lit_d2l.data.tables.missing_codes import check_for_missing_codes
@@ -14,10 +15,12 @@ from lit_d2l.data.tables.names import counted, level_key, shown
 from lit_d2l.data.tables.notes import remarks, summary
 from lit_d2l.data.tables.reader import Reader, Request
 from lit_d2l.data.tables.roles import Roles
-from lit_d2l.data.tables.schema import Source, Table, TableOptions, stack_features
+from lit_d2l.data.tables.schema import Source, TableOptions
 from lit_d2l.data.tables.sources import opened
 from lit_d2l.data.tables.targets import learn_target, read_target
 from lit_d2l.errors import require
+
+_SAMPLED_ROWS = 5000
 
 
 def read_training_table(source: Source, options: TableOptions) -> Table:
@@ -94,7 +97,15 @@ def _assign(columns: Iterable[Cells], roles: Roles, options: TableOptions, table
                 table.time_column, table.times = name, _times(cells, column)
             if is_feature:
                 learned.append(replace(column, useless="another id") if identifies else column)
+                if learned[-1].useless not in ("", "empty", "constant"):
+                    table.left_out.append(_left_out(cells, learned[-1].useless, table))
     return learned
+
+
+def _left_out(cells: Cells, why: str, table: Table) -> LeftOut:
+    assert table.target is not None
+    sampled = np.arange(len(table.rows)) % (1 + len(table.rows) // _SAMPLED_ROWS) == 0
+    return LeftOut(cells.name, why, cells.keep(sampled).texts(), table.target[sampled])
 
 
 def _groups(cells: Cells) -> np.ndarray:
