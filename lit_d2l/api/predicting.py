@@ -8,8 +8,8 @@ import pandas as pd
 
 from lit_d2l.api.shards import sharded_values
 from lit_d2l.data.tables import write_csv
-from lit_d2l.errors import require
 from lit_d2l.runs.model_files import open_model
+from lit_d2l.runs.outputs import check_predictions_file
 
 
 def predict(
@@ -21,15 +21,11 @@ def predict(
         The predictions; or, with `output`, the number of rows streamed to that CSV file.
     """
     stored = open_model(ckpt_path, needs_data=input is None, **opening)
-    predictor, settings = stored.predictor(), stored.recipe.data.settings()
+    predictor = stored.predictor()
     frames = predictor.frames(input, sharded_values(stored.recipe, predictor))
     if output is None:
         return pd.concat(frames, ignore_index=True)
-    sources = [input, ckpt_path, settings.get("path"), settings.get("test_path")]
-    require(
-        Path(output).resolve() not in {Path(s).resolve() for s in sources if isinstance(s, str | Path)},
-        f"{output} is an input of this model, and would be overwritten; choose another --output",
-    )
+    check_predictions_file(output, stored, input)
     lengths: list[int] = []
     counted = (lengths.append(len(frame)) or frame for frame in frames)  # type: ignore[func-returns-value]
     if stored.recipe.is_main_process:

@@ -1,7 +1,6 @@
 """`validate` and `test`: the scores of a stored model."""
 
 import copy
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from lit_d2l.plain_values import describe
 from lit_d2l.predictors.average import has_own_step, mean_of
 from lit_d2l.predictors.layout import Layout
 from lit_d2l.runs.model_files import StoredModel, open_model
-from lit_d2l.runs.run import METRICS, MODEL, write_metrics
+from lit_d2l.runs.outputs import record_scores
 from lit_d2l.selection.plans import holdout
 from lit_d2l.selection.scoring import pooled, prefixed
 from lit_d2l.selection.unseen import batch_hashes, leaked, row_hashes
@@ -58,7 +57,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
             "These are the out-of-fold scores: the model itself has trained on every row.",
             *header["notes"],
         ]
-        return _record({**scores, "notes": notes}, stored, out)
+        return record_scores({**scores, "notes": notes}, stored, out)
     require(
         data.fingerprint() == header["data"],
         "the data is not what this model was trained on; score other rows with test --input",
@@ -76,7 +75,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
         scores = _of_rows(stored, "val", [data.rows[split.scored]], constant)[0]
     if not (scores and recipe.preferences.metrics):
         scores |= validated(recipe, model.module, split, split.scored)
-    return _record({**scores, "notes": header.get("notes", [])}, stored, out)
+    return record_scores({**scores, "notes": header.get("notes", [])}, stored, out)
 
 
 def test(
@@ -88,7 +87,7 @@ def test(
     """
     stored = open_model(ckpt_path, needs_data=input is None, **opening)
     scores, notes = (_test_batches if stored.recipe.task is None else _test_rows)(stored, input)
-    return _record({**scores, "notes": notes}, stored, out)
+    return record_scores({**scores, "notes": notes}, stored, out)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it wherever it is imported
@@ -237,19 +236,3 @@ def _test_batches(stored: StoredModel, input: Any) -> tuple[dict[str, float], li
         return {**scores, **logged}, []
     logged = _mean_logged(stored, [{"datamodule": feed}] * len(predictor.models))
     return {**logged, **scores}, [_EACH_FOLDS.format(", ".join(logged))]
-
-
-def _record(scores: dict[str, Any], stored: StoredModel, out: str | Path | None) -> dict[str, Any]:
-    """Write the scores, beside those of the same model if the folder has them."""
-    if out is None or not stored.recipe.is_main_process:
-        return scores
-    path = Path(out) / METRICS
-    require(
-        not (Path(out) / MODEL).exists() or (Path(out) / MODEL).samefile(stored.path),
-        f"{out} holds the run of another model; choose another --out",
-    )
-    earlier = json.loads(path.read_text()) if path.exists() and (Path(out) / MODEL).exists() else {}
-    kept = {name: value for name, value in earlier.items() if not name.startswith("test")}
-    notes = list(dict.fromkeys([*earlier.get("notes", []), *scores["notes"]]))
-    write_metrics(path, {**earlier, **scores, **kept, "notes": notes})
-    return scores
