@@ -71,7 +71,10 @@ def test_only_a_labelled_table_loses_rows(later):
         ("0,since,zip,member\n1,,1,\n", "lacks 1 column, 'y'"),
         (HEADER + "1,,1,,2\n", "'2' is not a class"),
         (HEADER + "1,,1,,maybe\n", "'maybe' is not a class"),
-        (HEADER + "one,,1,,1\n", "'one' is not a number; correct the cell$"),
+        (
+            HEADER + "one,,1,,1\n",
+            "'one' is not a number; correct the cell, or train with --data.junk missing$",
+        ),
         (HEADER + "1,01/02/2020,1,,1\n", "write dates as YYYY-MM-DD$"),
         (HEADER + "1,,1,,\n", "no rows with a value of 'y'"),
     ],

@@ -1,6 +1,8 @@
-"""One column's cells before they are understood. Every source is reduced to text or to numbers."""
+"""One column's cells before they are understood. Every source is reduced to text, numbers or durations."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_d2l.data.tables.names import counted, level_key, shown
+from lit_d2l.data.tables.junk import Junk
+from lit_d2l.data.tables.names import counted, loose_key, shown
 from lit_d2l.errors import UsageError
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -16,7 +19,7 @@ MISSING_LEVELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "\\n", 
 # "None" and "-" can be levels, as in "no garage", but they cannot be numbers or dates.
 MISSING_VALUES = MISSING_LEVELS | {"none", "nat", "n.a", "missing", "unknown", "-", "--", "–", "—", "."}
 SAMPLE_ROWS = 1000
-STRAY_FLAGS = "list it in --data.missing, or list the column in --data.categories or --data.drop"
+_STRAY_FLAGS = "set --data.junk missing, or list the column in --data.categories or --data.drop"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Cells:
     codes: frozenset[str] = frozenset()  # the keys of the user's own codes for a missing value
     decimal: str | None = None  # the mark that the file as a whole suggests
     training: bool = True  # whether flags can still change how the column is read
+    junk: Junk | None = None  # where cells of the wrong kind are counted, if they are no error
+    discarded: set[str] = field(default_factory=set)  # the texts of those cells
 
     @property
     def is_text(self) -> bool:
@@ -41,19 +46,39 @@ class Cells:
     @cached_property
     def sample(self) -> list[str]:
         """Distinct texts that are not missing, from all over the column."""
+        return list(self._sampled)
+
+    @cached_property
+    def _sampled(self) -> Counter[str]:
         filled = self.array.drop_null()
         if len(filled) > SAMPLE_ROWS:
             filled = filled.take(np.linspace(0, len(filled) - 1, SAMPLE_ROWS, dtype=np.int64))
-        texts = [
-            text for text in as_text(filled.unique()).drop_null().to_pylist() if not self.is_missing(text)
-        ]
-        if texts or len(self.array) <= SAMPLE_ROWS:
-            return texts
-        return [text for text in self.distinct[0] if not self.is_missing(text)][:SAMPLE_ROWS]
+        counts = Counter(as_text(filled).drop_null().to_pylist())
+        present = Counter({text: count for text, count in counts.items() if not self.is_missing(text)})
+        if present or len(self.array) <= SAMPLE_ROWS:
+            return present
+        return Counter([text for text in self.distinct[0] if not self.is_missing(text)][:SAMPLE_ROWS])
+
+    def share(self, texts: Iterable[str]) -> float:
+        """How much of the sample these texts are. Where junk is expected, it may be varied if it is rare."""
+        counts = [self._sampled[text] for text in texts]
+        of_cells = sum(counts) / max(self._sampled.total(), 1) if self.junk and len(counts) > 1 else 0
+        return max(len(counts) / max(len(self.sample), 1), of_cells)
 
     def is_missing(self, text: str) -> bool:
-        key = level_key(text)
-        return key in MISSING_VALUES or key in self.codes
+        key = loose_key(text)
+        return key in MISSING_VALUES or key in self.codes or text.strip() in self.discarded
+
+    def discard(self, wrong: np.ndarray, problem: str, edit: str = "correct the cell") -> None:
+        """Take the distinct texts under a mask as missing, if junk is allowed."""
+        texts, index = self.distinct
+        if not wrong.any():
+            return
+        if self.junk is None:
+            edit += "" if self.training else ", or train with --data.junk missing"
+            raise self.error(wrong[index], problem, _STRAY_FLAGS, edit)
+        self.junk.add(self.name, int(wrong[index].sum()), texts[wrong.argmax()])
+        self.discarded.update(texts[position].strip() for position in np.flatnonzero(wrong))
 
     def keep(self, mask: np.ndarray) -> "Cells":
         return self if mask.all() else replace(self, array=self.array.filter(mask), rows=self.rows[mask])
@@ -74,6 +99,7 @@ class Cells:
 
 def as_text(array: pa.Array) -> pa.Array:
     """Text for an array of any type, as a CSV file would hold it."""
+    array = in_seconds(array)
     kind = array.type
     if pa.types.is_floating(kind):
         array = array if kind != pa.float16() else array.cast(pa.float32())
@@ -91,15 +117,19 @@ def as_text(array: pa.Array) -> pa.Array:
     return array.cast(pa.string())
 
 
+def in_seconds(array: pa.Array) -> pa.Array:
+    """Durations as numbers. Any other array stays as it is."""
+    return pa.array(array.to_pandas().dt.total_seconds()) if pa.types.is_duration(array.type) else array
+
+
 def simplified(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """The array as numbers if it holds numbers, and as text otherwise."""
+    """The array as it is if it holds numbers or durations, and as text otherwise."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if pa.types.is_duration(array.type):
-        return pa.array(array.to_pandas().dt.total_seconds())
-    return array if pa.types.is_integer(array.type) or pa.types.is_floating(array.type) else as_text(array)
+    kept = (pa.types.is_integer, pa.types.is_floating, pa.types.is_duration)
+    return array if any(is_kind(array.type) for is_kind in kept) else as_text(array)
 
 
 def from_series(series: pd.Series) -> pa.Array:

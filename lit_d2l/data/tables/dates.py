@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lit_d2l.data.tables.cells import STRAY_FLAGS, Cells
+from lit_d2l.data.tables.cells import Cells
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -37,10 +37,14 @@ PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index]] = {
 }
 
 
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text.strip()))
+
+
 def date_share(cells: Cells) -> float:
     """The share of a column's distinct values that look like dates."""
     texts = cells.sample if cells.is_text else []
-    return sum(bool(_DATE.fullmatch(text.strip())) for text in texts) / max(len(texts), 1)
+    return cells.share(filter(is_date, texts)) if texts else 0.0
 
 
 def date_part(dates: pd.DatetimeIndex, part: str) -> np.ndarray:
@@ -63,9 +67,8 @@ def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, 
     missing = np.zeros(len(distinct), bool)
     for position in np.flatnonzero(dates.isna() | bool(cells.codes)):
         missing[position] = cells.is_missing(distinct[position])
-    if (wrong := dates.isna().to_numpy() & ~missing).any():
-        order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
-        raise cells.error(wrong[index], f"is not a date{order}", STRAY_FLAGS, "write it as YYYY-MM-DD")
+    order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
+    cells.discard(dates.isna().to_numpy() & ~missing, f"is not a date{order}", "write it as YYYY-MM-DD")
     return pd.DatetimeIndex(dates.mask(missing))[index], day_first
 
 

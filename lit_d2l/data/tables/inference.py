@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from lit_d2l.data.tables.cells import SAMPLE_ROWS, Cells, as_text
 from lit_d2l.data.tables.dates import PARTS, date_part, date_share, read_dates
+from lit_d2l.data.tables.durations import COUNTED_IN
 from lit_d2l.data.tables.levels import count_levels, in_order, read_levels
 from lit_d2l.data.tables.names import name_key
 from lit_d2l.data.tables.numbers import number_share, read_numbers
@@ -17,6 +18,7 @@ from lit_d2l.data.tables.schema import Column, Kind, TableOptions
 # 0, 1, 2 and "3+" stay below it, and are levels.
 MOSTLY = 0.9
 POOLED_LEVEL = "(other)"
+_AS_NUMBERS = "--data.numbers with --data.junk missing keeps the numbers"
 _DATE_AS_NUMBER = re.compile(r"[2-5]\d{4}(\.\d+)?|(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _ID_WORDS = {"id", "uuid", "guid"}
 _ID_NAMES = {"index", "idx", "key", "row", "rownumber", "rownames", "no", "no.", "nr", "#", "unnamed:0"}
@@ -66,7 +68,8 @@ def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Lear
         kind = "category"
     if kind == "number" or (kind is None and share >= MOSTLY):
         values = read_numbers(cells, unit)
-        return Learned(Column(cells.name, "number", unit=unit), [values], _sameness(values))
+        remark = f"read as times, in {COUNTED_IN[unit]}" if unit in COUNTED_IN else ""
+        return Learned(Column(cells.name, "number", unit=unit), [values], _sameness(values), remark)
     if kind == "date" or (kind is None and date_share(cells) >= MOSTLY):
         dates, day_first = read_dates(cells, options.day_first)
         parts = {part: date_part(dates, part) for part in PARTS}
@@ -81,7 +84,7 @@ def _learn_category(cells: Cells, max_levels: int, inferred: bool, mixed: bool) 
         return Learned(
             Column(cells.name, "category"),
             [],
-            "numbers mixed with text; see --data.numbers" if mixed else why,
+            f"numbers mixed with text; {_AS_NUMBERS}" if mixed else why,
         )
     counts = count_levels(cells)
     pooled = len(counts) > max_levels
@@ -89,7 +92,7 @@ def _learn_category(cells: Cells, max_levels: int, inferred: bool, mixed: bool) 
     codes = read_levels(cells, levels, pooled)
     remark = ""
     if mixed:
-        remark = "read as categories, for they mix numbers with text (see --data.numbers)"
+        remark = f"read as categories, for they mix numbers with text ({_AS_NUMBERS})"
     elif pooled:
         remark = f"kept the {max_levels} commonest levels and pooled the rest (--data.max_levels)"
     column = Column(cells.name, "category", levels=levels, pooled=pooled)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from lit_d2l.data.tables.cells import MISSING_LEVELS, Cells
-from lit_d2l.data.tables.names import level_key
+from lit_d2l.data.tables.names import level_key, loose_key
 
 UNSEEN = -1
 _COUNTRY_CODE = re.compile("[A-Z]{2}")
@@ -22,7 +23,8 @@ def count_levels(cells: Cells) -> Counter[str]:
     for _, text, count in sorted(zip((-count for count in counts), texts, counts, strict=True)):
         levels[spellings.setdefault(level_key(text), text.strip())] += count
 
-    missing = {spellings[key] for key in (MISSING_LEVELS | cells.codes) & spellings.keys()}
+    absent = MISSING_LEVELS | cells.codes
+    missing = {level for key, level in spellings.items() if key in absent or loose_key(key) in cells.codes}
     if "NA" in missing and "na" not in cells.codes:
         others = levels.keys() - missing
         countries = sum(bool(_COUNTRY_CODE.fullmatch(level)) for level in others)
@@ -47,7 +49,19 @@ def read_levels(cells: Cells, levels: Sequence[str], pooled: bool = False) -> np
     """Each cell's level, or `len(levels)` if it is missing. Any other is the pooled level, or UNSEEN."""
     # Unless it is a level, "None" is missing: pandas made it so in a DataFrame that training may have read.
     known = dict.fromkeys(MISSING_LEVELS | cells.codes | {"none"}, len(levels))
-    known |= {level_key(level): code for code, level in enumerate(levels)}
+    known |= {key(level): code for key in (loose_key, level_key) for code, level in enumerate(levels)}
     unknown = len(levels) - 1 if pooled else UNSEEN
     texts, index = cells.distinct
-    return np.array([known.get(level_key(text), unknown) for text in texts], np.int32)[index]
+    if pa.types.is_floating(cells.array.type):
+        _refuse_lost_zeros(cells, levels)
+    keys = map(level_key, texts)
+    codes = [known[key] if key in known else known.get(loose_key(key), unknown) for key in keys]
+    return np.array(codes, np.int32)[index]
+
+
+def _refuse_lost_zeros(cells: Cells, levels: Sequence[str]) -> None:
+    twins = [key for key, count in Counter(map(loose_key, levels)).items() if count > 1]
+    texts, index = cells.distinct
+    if twins and (unclear := np.isin(texts, twins)).any():
+        problem = "may have lost a final 0, which tells two levels apart"
+        raise cells.error(unclear[index], problem, "", "give the column as text")

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lit_d2l.data.tables.cells import as_text
+from lit_d2l.data.tables.codes import may_be_codes
 from lit_d2l.data.tables.limits import check_cells
 from lit_d2l.data.tables.names import listed
 from lit_d2l.data.tables.numbers import plain_numbers
@@ -26,13 +27,14 @@ class _GrowingColumn:
 
     def append(self, chunk: pa.Array) -> None:
         convertible = self.convert and not self.rest and pa.types.is_string(chunk.type)
-        if not convertible or (numbers := plain_numbers(chunk)) is None:
+        plain = plain_numbers(chunk) if convertible else None
+        if plain is None or may_be_codes(chunk, numbers := plain.to_numpy(zero_copy_only=False)):
             self.rest.append(chunk)
             return
         start, self.count = self.count, self.count + len(numbers)
         if self.count > len(self.numbers):
             self.numbers = np.concatenate([self.numbers[:start], np.empty(self.count)])
-        self.numbers[start : self.count] = numbers.to_numpy(zero_copy_only=False)
+        self.numbers[start : self.count] = numbers
 
     def joined(self) -> pa.Array:
         """One array, which is text unless every chunk has the same type."""

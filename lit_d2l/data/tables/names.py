@@ -27,8 +27,14 @@ def level_key(text: str) -> str:
     key = fold(text).removesuffix(".")
     if number := _DECIMAL.fullmatch(key):
         sign, whole, fraction = number.groups("")
-        return f"{sign}{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".removesuffix(".")
+        return sign + (whole.lstrip("0") or "0") + (f".{fraction}" if fraction.strip("0") else "")
     return _TRUTH.get(key, key)
+
+
+def loose_key(text: str) -> str:
+    """One key for 1.1 and 1.10 as well, which are two levels only in a column that has both."""
+    key = level_key(text)
+    return key.rstrip("0") if "." in key and _DECIMAL.fullmatch(key) else key
 
 
 def shown(text: str) -> str:
@@ -46,15 +52,32 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 class Header:
-    """A table's column names. Finds one by its exact spelling, or else by its key."""
+    """A table's column names. Finds one by its exact spelling, or else by its key, or else by an alias.
 
-    def __init__(self, label: str, names: Iterable[str]) -> None:
+    Attributes:
+        is_numbered: Whether the table has no names of its own.
+        advice: What else may be the cause when a column is not found.
+    """
+
+    def __init__(self, label: str, names: Iterable[str], aliases: Iterable[Iterable[str]] = ()) -> None:
         self.label = label
+        self.is_numbered = False
+        self.advice = ""
         # pandas gives a nameless column this name, so a file and its DataFrame agree.
         self.names = [name.strip() or f"Unnamed: {index}" for index, name in enumerate(names)]
         self._by_key: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(self.names):
             self._by_key[name_key(name)].append(index)
+        taken = set(self._by_key)
+        for index, others in enumerate(aliases):
+            for key in set(map(name_key, others)) - taken:
+                self._by_key[key].append(index)
+
+    @classmethod
+    def numbered(cls, label: str, width: int) -> "Header":
+        header = cls(label, (f"column_{number + 1}" for number in range(width)))
+        header.is_numbered = True
+        return header
 
     def find(self, name: str, others: Iterable[str] = ()) -> int | None:
         """The column's index. A column spelt exactly as one of `others` is theirs, and not a loose match."""
@@ -68,5 +91,9 @@ class Header:
         """The table's own spelling of the column that a flag names."""
         if (index := self.find(str(name))) is None:
             hint = suggest(str(name), [known[:60] for known in self.names])
-            raise UsageError(f"--data.{flag}: {self.label} has no column {shown(str(name))}; {hint}")
+            if self.is_numbered:
+                hint = f"it has no header row, so choose from column_1 to {self.names[-1]}"
+            raise UsageError(
+                f"--data.{flag}: {self.label} has no column {shown(str(name))}; {hint}{self.advice}"
+            )
         return self.names[index]

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from lit_d2l.data.tables.contents import Table
+from lit_d2l.data.tables.durations import COUNTED_IN
 from lit_d2l.data.tables.inference import Learned
 from lit_d2l.data.tables.names import counted, listed, shown
 
@@ -15,6 +16,8 @@ def summary(table: Table) -> str:
         parts.append(f"dates in {listed(dates)}")
     if schema.id is not None:
         parts.append(f"ids in {shown(schema.id)}")
+    if schema.target_unit in COUNTED_IN:
+        parts.append(f"the target in {COUNTED_IN[schema.target_unit]}")
     if schema.decimal == ",":
         parts.append("decimal commas")
     return f"{counted(len(table.rows), 'row')}: {', '.join(parts)}"

@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_d2l.data.tables.cells import MISSING_VALUES, STRAY_FLAGS, Cells
+from lit_d2l.data.tables.cells import MISSING_VALUES, Cells, in_seconds
+from lit_d2l.data.tables.codes import are_codes
+from lit_d2l.data.tables.durations import COUNTED_IN, duration_unit, parse_duration, seconds_in
 
 _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)", re.ASCII)
 _DRESSED = re.compile(
@@ -61,15 +63,24 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 def number_share(cells: Cells) -> tuple[float, str]:
     """The share of a column's distinct values that are numbers in one unit, and that unit."""
+    if pa.types.is_duration(cells.array.type):
+        return 1.0, "seconds"
+    if are_codes(cells):
+        return 0.0, ""
     if not cells.is_text or plain_numbers(cells.array) is not None or not cells.sample:
         return 1.0, ""
-    parsed = list(map(parse_either, cells.sample))
-    units = Counter(number[1] for number in parsed if number)
+    written = {text: number[1] for text in cells.sample if (number := parse_either(text))}
+    units = Counter(written.values())
     bare = units.pop("", 0)
     unit, count = units.most_common(1)[0] if units else ("", 0)
     if unit.isalpha() and count < bare:  # a stray 12b among house numbers
-        unit, count = "", 0
-    return (bare + count) / len(parsed), unit
+        unit = ""
+    numbers = [text for text in written if written[text] in ("", unit)]
+    durations = [text for text in cells.sample if parse_duration(text) is not None]
+    if len(durations) > len(numbers) - (unit.lower() in ("am", "pm")):
+        unit = duration_unit(durations)
+        return cells.share([*durations, *(text for text in numbers if not written[text])]), unit
+    return cells.share({*numbers, *(durations if seconds_in(unit) else ())}), unit
 
 
 def plain_numbers(text: pa.Array) -> pa.Array | None:
@@ -87,8 +98,13 @@ def plain_numbers(text: pa.Array) -> pa.Array | None:
 
 
 def read_numbers(cells: Cells, unit: str) -> np.ndarray:
-    """Float64 values, with NaN for what is missing or infinite. Any other text is an error."""
-    values = _from_text(cells, unit) if cells.is_text else cells.array.to_numpy(zero_copy_only=False)
+    """Float64 values, with NaN for what is missing or infinite. Any other text is junk."""
+    if pa.types.is_duration(cells.array.type):
+        values = in_seconds(cells.array).to_numpy(zero_copy_only=False) / (seconds_in(unit) or 1)
+    elif unit in COUNTED_IN:
+        values = _from_times(cells, unit)
+    else:
+        values = _from_text(cells, unit) if cells.is_text else cells.array.to_numpy(zero_copy_only=False)
     values = values.astype(np.float64, copy=False)
     if unit == "%" and not cells.training:
         _refuse_fractions(cells, values)
@@ -128,11 +144,20 @@ def _from_text(cells: Cells, unit: str) -> np.ndarray:
     for position, cell in enumerate(texts):
         if (number := parse_number(cell, decimal)) and number[1] in units:
             values[position] = number[0]
+        elif seconds_in(unit) and (duration := parse_duration(cell, unit)) is not None:
+            values[position] = duration
         else:
             wrong[position] = not cells.is_missing(cell)
-    if wrong.any():
-        raise cells.error(wrong[index], "is not a number", STRAY_FLAGS)
+    cells.discard(wrong, f"is not a number in {unit}" if unit else "is not a number")
     return values[index]
+
+
+def _from_times(cells: Cells, unit: str) -> np.ndarray:
+    texts, index = cells.distinct
+    values = np.array([0 if text.strip() == "0" else parse_duration(text, unit) for text in texts], float)
+    missing = np.array(list(map(cells.is_missing, texts)), bool)
+    cells.discard(np.isnan(values) & ~missing, "is not a time or a duration, such as 22:20 or 2h 50m")
+    return np.where(missing, np.nan, values)[index]
 
 
 def _mark_of_whole_column(cells: Cells) -> str:

@@ -1,11 +1,15 @@
 """What is asked of any kind of source, and what it gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from lit_d2l.data.tables.junk import Junk
 from lit_d2l.data.tables.names import Header
+from lit_d2l.data.tables.schema import Schema, TableOptions
+
+_HINTS = ("separator", "encoding", "sheet", "decimal", "header")
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,18 @@ class Request:
     encoding: str | None = None
     sheet: str | None = None
     decimal: str | None = None
-    training: bool = True  # if not, the four above are only what the training file had
+    header: bool | None = None
+    training: bool = True  # if not, the five above are only what the training file had
+    full_layout: bool = True  # as in Schema
+
+    @classmethod
+    def for_training(cls, options: TableOptions) -> "Request":
+        return cls([str(options.target)], **{name: getattr(options, name) for name in _HINTS})
+
+    @classmethod
+    def like(cls, schema: Schema, names: Sequence[str]) -> "Request":
+        hints = {name: getattr(schema, name) for name in _HINTS}
+        return cls(names, **hints, training=False, full_layout=schema.full_layout)
 
     @property
     def decimal_in_text_cells(self) -> str:
@@ -32,3 +47,18 @@ class Reader:
     separator: str | None = None
     categorical: Sequence[int] = ()  # the columns that the source itself calls categories
     notes: list[str] = field(default_factory=list)
+    junk: Junk = field(default_factory=Junk)
+
+    def with_hints(self, schema: Schema, options: TableOptions) -> Schema:
+        """The schema, with all that helps to read a later file as this training file was read."""
+        return replace(
+            schema,
+            separator=self.separator,
+            decimal=self.decimal,
+            encoding=options.encoding,
+            sheet=options.sheet,
+            header=options.header,
+            junk=options.junk,
+            numbered=self.header.names if self.header.is_numbered else [],
+            full_layout=True,
+        )

@@ -36,12 +36,18 @@ class TableOptions:
     encoding: str | None = None
     sheet: str | None = None
     max_levels: int = 256
+    header: bool | None = None
+    junk: Literal["missing"] | None = None
 
     def __post_init__(self) -> None:
         tasks = ("auto", *get_args(Task))
         require(self.task in tasks, f"--data.task cannot be {self.task!r}: {suggest(str(self.task), tasks)}")
         require(self.max_levels >= 1, f"--data.max_levels must be at least 1, not {self.max_levels}")
         require(self.decimal in (None, ".", ","), f"--data.decimal must be '.' or ',', not {self.decimal!r}")
+        require(self.junk in (None, "missing"), f"--data.junk can only be 'missing', not {self.junk!r}")
+        require(
+            self.header in (None, True, False), f"--data.header must be true or false, not {self.header!r}"
+        )
         for flag in ("drop", "numbers", "categories", "dates", "missing"):
             value = getattr(self, flag)
             require(
@@ -49,6 +55,8 @@ class TableOptions:
             )
         if self.separator in ("tab", r"\t"):  # a real tab is hard to type in a shell
             object.__setattr__(self, "separator", "\t")
+        if self.separator in ("space", r"\s+"):
+            object.__setattr__(self, "separator", " ")
         if (mark := self.separator) is not None:
             require(
                 len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0',
@@ -95,6 +103,12 @@ class Schema:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    header: bool | None = field(default=None, compare=False)  # as the flag had it
+    junk: Literal["missing"] | None = field(default=None, compare=False)
+    #: The names that the columns got by their place, all of them, if the training file had no header.
+    numbered: list[str] = field(default_factory=list, compare=False)
+    #: False in format 1, which knows no second header row, merged cell or hidden sheet, and reads on so.
+    full_layout: bool = field(default=False, compare=False)
     #: The classes as Python values, where they are not text.
     labels: list[bool | int | float] | None = field(default=None, compare=False)
 

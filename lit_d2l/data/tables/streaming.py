@@ -9,36 +9,39 @@ from lit_d2l.data.tables.cells import Cells
 from lit_d2l.data.tables.contents import Table, stack_features
 from lit_d2l.data.tables.dates import date_part, read_dates
 from lit_d2l.data.tables.levels import read_levels
-from lit_d2l.data.tables.names import Header, counted, level_key, listed, shown
-from lit_d2l.data.tables.numbers import read_numbers
+from lit_d2l.data.tables.names import Header, counted, listed, loose_key, shown
+from lit_d2l.data.tables.numbers import parse_either, read_numbers
 from lit_d2l.data.tables.reader import Request
 from lit_d2l.data.tables.schema import Column, Schema, Source
 from lit_d2l.data.tables.sources import opened
 from lit_d2l.data.tables.targets import read_target
-from lit_d2l.errors import require
+from lit_d2l.errors import UsageError, require
 
 
 def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> Iterator[Table]:
     """The table in chunks, none of them empty. With `labelled`, rows without a target are left out."""
     needed = [column.name for column in schema.columns] + [schema.target] * labelled
-    request = Request(needed, schema.separator, schema.encoding, schema.sheet, schema.decimal, training=False)
-    codes = frozenset(map(level_key, schema.missing))
-    with opened(source, request) as reader:
+    codes = frozenset(map(loose_key, schema.missing))
+    with opened(source, Request.like(schema, needed)) as reader:
         positions = _locate(reader.header, needed, schema)
-        start = delivered = 0
+        junk = reader.junk if schema.junk else None
+        start, held = 0, None  # a chunk is held back, so that the last can count the junk of them all
         for batch in reader.batches:
             rows = np.arange(start, start + len(batch[0]))
             start += len(rows)
             cells = {
-                name: Cells(name, batch[position], rows, codes, reader.decimal, training=False)
+                name: Cells(name, batch[position], rows, codes, reader.decimal, training=False, junk=junk)
                 for name, position in positions.items()
             }
             if len(rows) and (table := _encode(cells, rows, schema, labelled)):
-                delivered += len(table.rows)
-                yield replace(table, notes=reader.notes.copy())
+                if held:
+                    yield held
+                held = replace(table, notes=reader.notes.copy())
                 reader.notes.clear()
-        lacking = f"rows with a value of {shown(schema.target)}" if start else "rows"
-        require(delivered, f"{reader.header.label} has no {lacking}: add some below the column names")
+        if held is None:
+            lacking = f"rows with a value of {shown(schema.target)}" if start else "rows"
+            raise UsageError(f"{reader.header.label} has no {lacking}: add some below the column names")
+        yield replace(held, notes=held.notes + reader.junk.notes())
 
 
 def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]:
@@ -55,6 +58,8 @@ def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]
 def _encode(cells: dict[str, Cells], rows: np.ndarray, schema: Schema, labelled: bool) -> Table | None:
     target = None
     if labelled:
+        if schema.junk and schema.classes and all(map(parse_either, schema.classes)):
+            read_numbers(cells[schema.target], "")  # to discard the junk
         target, present = read_target(cells[schema.target], schema)
         if not present.any():
             return None
