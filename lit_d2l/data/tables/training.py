@@ -11,7 +11,7 @@ from lit_d2l.data.tables.contents import LeftOut, Table, stack_features
 from lit_d2l.data.tables.inference import Learned, is_id, learn_column
 from lit_d2l.data.tables.loading import load_columns
 from lit_d2l.data.tables.missing_codes import check_for_missing_codes
-from lit_d2l.data.tables.names import counted, level_key, shown
+from lit_d2l.data.tables.names import counted, level_key, loose_key, shown
 from lit_d2l.data.tables.notes import remarks, summary
 from lit_d2l.data.tables.reader import Reader, Request
 from lit_d2l.data.tables.roles import Roles
@@ -25,10 +25,7 @@ _SAMPLED_ROWS = 5000
 
 def read_training_table(source: Source, options: TableOptions) -> Table:
     """Read every row that has a target, and infer whatever the options leave open."""
-    request = Request(
-        [str(options.target)], options.separator, options.encoding, options.sheet, options.decimal
-    )
-    with opened(source, request) as reader:
+    with opened(source, Request.for_training(options)) as reader:
         table, learned = _read_columns(reader, Roles.resolve(reader, options), options)
     pa.default_memory_pool().release_unused()  # to make room for the features
 
@@ -45,15 +42,8 @@ def read_training_table(source: Source, options: TableOptions) -> Table:
         table.time_column, table.times = _ordering_date(used)
 
     table.features = stack_features([values for each in used for values in each.features], len(table.rows))
-    table.schema = replace(
-        table.schema,
-        columns=[each.column for each in used],
-        separator=reader.separator,
-        decimal=reader.decimal,
-        encoding=options.encoding,
-        sheet=options.sheet,
-    )
-    table.notes += [summary(table), *remarks(learned)]
+    table.schema = replace(reader.with_hints(table.schema, options), columns=[each.column for each in used])
+    table.notes += [summary(table), *remarks(learned), *reader.junk.notes()]
     return table
 
 
@@ -63,10 +53,12 @@ def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[
     rows = np.arange(len(arrays[roles.target]))
     require(len(rows), f"{reader.header.label} has column names but no rows: add data below them")
     missing = [str(code) for code in options.missing or ()]
-    codes = frozenset(map(level_key, missing))
+    codes = frozenset(map(loose_key, missing))
 
     def take(name: str) -> Cells:
-        return Cells(name, arrays.pop(name), rows, codes, reader.decimal)
+        return Cells(
+            name, arrays.pop(name), rows, codes, reader.decimal, junk=reader.junk if options.junk else None
+        )
 
     cells = take(roles.target)
     schema = learn_target(cells, options, roles.kinds.get(roles.target), reader.notes)
