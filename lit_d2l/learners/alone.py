@@ -50,7 +50,7 @@ def train_alone(
         if pruner and split is not splits[-1] and fit.tracker.validated:
             name, sign = fit.tracker.watched()
             losses.append(sign * member.logged.get(name, member.curves[name][member.best_epoch - 1]))
-            if not pruner.lets_pass(f"fold {split.number}", float(np.mean(losses)), fit.name):
+            if not pruner.survivors(f"fold {split.number}", np.mean(losses, keepdims=True), fit.name)[0]:
                 return Outcome(recipe, state="pruned", pruned_at=sign * float(np.mean(losses)))
     return outcome
 

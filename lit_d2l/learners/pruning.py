@@ -25,17 +25,13 @@ class Pruner:
         """The name of the point that `epoch`, counted from 1, stands for, if it is one."""
         return next((str(share) for share in _RUNGS if 1 < epoch == round(share * max_epochs)), None)
 
-    def survivors(self, rung: str, losses: np.ndarray) -> np.ndarray:
-        """Whether each trial goes on, given its loss, for which lower is better."""
-        seen = self._seen.setdefault(rung, [])
-        seen.extend(losses[np.isfinite(losses)].tolist())
-        if len(seen) < _FEWEST_TO_COMPARE:
-            return np.ones(len(losses), dtype=bool)
-        best = min(seen)
-        return losses <= max(float(np.median(seen)), best + _CLOSE * abs(best))
-
-    def lets_pass(self, rung: str, loss: float, member: str) -> bool:
-        """The same for one trial, which a resumed round may ask about again."""
-        if member not in self._verdicts:
-            self._verdicts[member] = bool(self.survivors(rung, np.array([loss]))[0])
-        return self._verdicts[member]
+    def survivors(self, rung: str, losses: np.ndarray, stack: str) -> np.ndarray:
+        """Whether each trial goes on, given its loss. A stack that trains again gets the same answer."""
+        if (key := f"{stack} {rung}") not in self._verdicts:
+            seen = self._seen.setdefault(rung, [])
+            seen.extend(losses[np.isfinite(losses)].tolist())
+            stays = np.ones(len(losses), dtype=bool)
+            if len(seen) >= _FEWEST_TO_COMPARE:
+                stays = losses <= max(float(np.median(seen)), min(seen) + _CLOSE * abs(min(seen)))
+            self._verdicts[key] = stays.tolist()
+        return np.array(self._verdicts[key])

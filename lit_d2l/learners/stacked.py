@@ -339,7 +339,7 @@ class _Training(Callback):
             np.nan_to_num(sign * tracker.curves()[name], nan=np.inf, posinf=np.inf).min(1)
         ).mean(0)
         # A trial that diverged stays, to be reported as that.
-        stays = pruner.survivors(rung, losses) | self._by_trial(tracker.diverged).any(0)
+        stays = pruner.survivors(rung, losses, self._name) | self._by_trial(tracker.diverged).any(0)
         self._pruned |= {
             n: sign * loss
             for n, loss, kept in zip(self._alive, losses.tolist(), stays, strict=True)
