@@ -17,6 +17,7 @@ from lit_d2l.blueprint import Blueprint, require_lightning
 from lit_d2l.data.loaders import Rule, keeps_rows_in_pairs
 from lit_d2l.data.splitting import Split, Structure, hold_out
 from lit_d2l.data.subsets import DatasetView, EpochSampler, as_tensors, innermost, subset
+from lit_d2l.data.unaugmented import Reading, unaugmented
 from lit_d2l.digests import digest
 from lit_d2l.errors import require
 from lit_d2l.plain_values import class_path
@@ -34,6 +35,10 @@ _KEPT_LOADER_SETTINGS = (
 _SAMPLERS = (
     *(torch_data.SequentialSampler, torch_data.RandomSampler),
     *(torch_data.SubsetRandomSampler, torch_data.WeightedRandomSampler),
+)
+_STAYS_RANDOM = (
+    "The rows change at every reading, the scored ones too. To score them without augmentation, use a "
+    "data module whose val_dataloader reads a Dataset of the same class with the evaluation transform."
 )
 BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
@@ -153,6 +158,25 @@ class DatasetFolds:
         return dataset
 
     @cached_property
+    def _steady(self) -> Reading | None:
+        """How to read training rows for a score; None if every known way draws random numbers."""
+        training = Reading(self.dataset, self._template.collate_fn)
+        if None not in training.checksums(self.batch_size):
+            return training
+        if self.owner is not None and is_overridden("val_dataloader", self.owner):
+            with seeded(self.seed):
+                loader = self.owner.val_dataloader()
+            first = loader[0] if isinstance(loader, list | tuple) else loader
+            if isinstance(first, DataLoader):
+                return unaugmented(training, first, self.batch_size)
+        return None
+
+    @property
+    def scoring_notes(self) -> list[str]:
+        """What a reader of scores on the training set's rows must know."""
+        return [] if self._steady else [_STAYS_RANDOM]
+
+    @cached_property
     def structure(self) -> Structure:
         groups = None if self._groups is None else np.unique(np.asarray(self._groups), return_inverse=True)[1]
         count = len(self.dataset)
@@ -243,10 +267,11 @@ class DatasetFolds:
         return EpochSampler(self._template.sampler, split.train, share, self.seed, split.number)
 
     def loader(self, rows: np.ndarray, sampler: EpochSampler | None = None, drop_last: bool = False) -> Any:
-        """The user's loader over some rows."""
+        """The user's loader over some rows: to train on if it has a `sampler`, and else to score."""
         if rows is OWN_VALIDATION:
             return self.owner.val_dataloader()
-        dataset, collate = subset(self.dataset, rows, self._template.collate_fn)
+        reading = (sampler is None and self._steady) or Reading(self.dataset, self._template.collate_fn)
+        dataset, collate = subset(reading.dataset, rows, reading.collate)
         return DataLoader(
             dataset,
             collate_fn=collate,
