@@ -18,7 +18,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(
-            f"cannot write {path}: {error.strerror or error}; free some space or choose another folder"
+            f"cannot write {path}: {error.strerror or error}; "
+            "free some space, close whatever has it open, or choose another folder"
         ) from error
 
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import shlex
+import signal
 import sys
 import time
 from pathlib import Path
@@ -17,16 +18,17 @@ def _run(line, folder, log, largest_file, unprivileged):
     from lit_d2l.cli.main import main
 
     os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts `make test &` ignoring it
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(descriptor, stream.fileno())
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     if unprivileged and os.getuid() == 0:  # root may write anywhere
-        from lit_d2l.runs import run
+        from lit_d2l.runs import folders
 
-        claim = run._locked
-        run._locked = lambda path: os.setuid(_NOBODY) or claim(path)
+        claim = folders.locked
+        folders.locked = lambda path: os.setuid(_NOBODY) or claim(path)
     main(shlex.split(line))
 
 
@@ -43,12 +45,12 @@ class Command:
         self.process.join(timeout)
         return self.process.exitcode
 
-    def send(self, signal):
-        os.kill(self.process.pid, signal)
+    def send(self, number):
+        os.kill(self.process.pid, number)
 
     @property
     def output(self):
-        return self._log.read_text() if self._log.exists() else ""
+        return self._log.read_text("utf-8") if self._log.exists() else ""
 
     def wait_until(self, condition, timeout=120):
         deadline = time.monotonic() + timeout

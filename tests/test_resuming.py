@@ -4,7 +4,6 @@ import signal
 import time
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 from processes import Command
@@ -33,7 +32,8 @@ def outcome(folder, metrics):
                 (e.step, e.value) for e in events.Scalars(tag)
             ]
     weights = [{name: tensor.tolist() for name, tensor in state.items()} for state in states]
-    return {**metrics(folder), "seconds": 0}, weights, curves
+    tables = {file.name: file.read_bytes() for file in Path(folder).glob("*.csv")}
+    return {**metrics(folder), "seconds": 0}, weights, curves, tables
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -50,12 +50,7 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(cli, metrics, na
             command.status()
             kills, wait = kills + 1, wait * 1.15  # so that a slow machine finishes too
         assert status == 0, command.output
-        if name == "tune":
-            pd.testing.assert_frame_equal(
-                pd.read_csv(f"run{run}/trials.csv"), pd.read_csv("whole/trials.csv")
-            )
-        else:
-            assert outcome(f"run{run}", metrics) == outcome("whole", metrics)
+        assert outcome(f"run{run}", metrics) == outcome("whole", metrics)
     print(f"{kills} kills")
     assert kills
 

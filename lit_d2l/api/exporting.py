@@ -13,6 +13,7 @@ from lit_d2l.data.table import TableDataModule
 from lit_d2l.errors import UsageError, require, require_extra
 from lit_d2l.files import write_file
 from lit_d2l.runs.model_files import StoredModel, open_model
+from lit_d2l.runs.outputs import check_output_file
 
 _EXAMPLE_ROWS = 3  # the tracer takes a size of 0 or 1 for a constant
 
@@ -27,8 +28,12 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", **opening: 
     """
     require_extra("onnxscript", "onnx", "export")
     path = Path(output).expanduser()
-    require(path.suffix != ".ckpt", f"{path} would look like a checkpoint; end --output in .onnx")
     stored = open_model(ckpt_path, needs_data=False, **opening)
+    check_output_file(path, stored)
+    require(
+        path.suffix == ".onnx" or not path.exists(),
+        f"{path} is no ONNX file, and would be overwritten; end --output in .onnx",
+    )
     program = _traced(stored.predictor(), _example(stored))
     graph = program.model_proto
     for node in graph.graph.node:

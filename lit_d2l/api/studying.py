@@ -15,7 +15,8 @@ from lit_d2l.files import write_file
 from lit_d2l.plain_values import describe, to_plain
 from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
 from lit_d2l.report.reproducing import command_for
-from lit_d2l.runs.run import CONFIG, REPORT, OnStart, open_run
+from lit_d2l.runs.folders import CONFIG, REPORT, STUDY_PLOT, STUDY_TABLE
+from lit_d2l.runs.run import OnStart, open_run
 from lit_d2l.score_names import Mode
 from lit_d2l.selection.cross_validation import obstacle_notes
 from lit_d2l.selection.settings import CrossValidation
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KINDS = {kind.__name__: kind for kind in (capacity, curve, learning, bias_variance, gradients, lr)}
-TABLE, PLOT = "study.csv", "study.png"
 Variants = Mapping[str, Mapping[str, Any]]
 
 
@@ -186,14 +186,14 @@ def run_study(
     on_start: OnStart = None,
 ) -> StudyResult:
     recipe = monitoring(recipe, cv)
-    if (
-        recipe.early_stopping == OWN_PATIENCE
-    ):  # stopping early would hide the overfitting that a study looks for
+    if recipe.early_stopping == OWN_PATIENCE:  # it would hide the overfitting that a study looks for
         recipe = dataclasses.replace(recipe, early_stopping=None)
     with open_run(out, f"study {kind}", recipe, on_start, cv=cv, study=study) as run:
         findings = KINDS[kind](recipe, study, cv, run.journal)
         run.journal.save()
         findings.notes = [*findings.notes, *obstacle_notes(run.journal)]
+        if recipe.data.task is None and not study.holdout:
+            findings.notes += recipe.data.scoring_notes
         stacked = run.journal.stacked
         result = StudyResult(
             **vars(findings), kind=kind, seconds=run.seconds, stacked=stacked, out=run.folder
@@ -205,10 +205,10 @@ def run_study(
 def _write_files(folder: Path, result: StudyResult) -> None:
     from lit_d2l.report.page import drawn, table_of, write_page
 
-    write_csv(folder / TABLE, [result.table])
+    write_csv(folder / STUDY_TABLE, [result.table])
     picture = io.BytesIO()
     result.figure.savefig(picture, format="png")
-    write_file(folder / PLOT, picture.getbuffer())
+    write_file(folder / STUDY_PLOT, picture.getbuffer())
     words = f"study {result.kind}"
     write_page(
         folder / REPORT,

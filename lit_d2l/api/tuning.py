@@ -12,8 +12,9 @@ from lit_d2l.data.tables import write_csv
 from lit_d2l.errors import require
 from lit_d2l.plain_values import describe
 from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
+from lit_d2l.runs.folders import BEST, TRIALS
 from lit_d2l.runs.resuming import identity
-from lit_d2l.runs.run import BEST, TRIALS, OnStart, Run, open_run, write_config
+from lit_d2l.runs.run import OnStart, Run, open_run, write_config
 from lit_d2l.selection.search.records import Ledger, Record
 from lit_d2l.selection.search.search_result import SearchResult, trials_table
 from lit_d2l.selection.search.searching import Searcher

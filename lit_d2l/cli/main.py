@@ -1,6 +1,7 @@
 """The entry point. It imports a command only once it is chosen, so that help comes at once."""
 
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,9 @@ lit-d2l COMMAND --help lists a command's options. To start:
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it would have a legacy code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = list(sys.argv[1:] if args is None else args)
     if not args or args[0] in ("-h", "--help"):
         print(

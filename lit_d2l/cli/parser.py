@@ -24,7 +24,7 @@ from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.learners.trainers import quiet
 from lit_d2l.plain_values import flatten
 from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
-from lit_d2l.runs.run import new_run_folder
+from lit_d2l.runs.folders import new_run_folder
 from lit_d2l.runs.trust import require_harmless
 from lit_d2l.seeding import seeded
 from lit_d2l.selection.search_settings import Search

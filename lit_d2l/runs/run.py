@@ -1,45 +1,34 @@
-"""The run folder: claiming it, refusing to mix two runs in it, and filling it."""
+"""A command's work in its run folder: starting or resuming it, and writing its results."""
 
 import contextlib
 import json
 import math
-import secrets
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from lit_d2l.data.tables import write_csv
 from lit_d2l.digests import digest
-from lit_d2l.errors import DivergedError, UsageError, require
-from lit_d2l.files import PARTIAL_SUFFIX, write_file, writing
+from lit_d2l.errors import DivergedError, UsageError
+from lit_d2l.files import write_file
 from lit_d2l.learners.outcome import mean_curves
 from lit_d2l.plain_values import describe, flatten
 from lit_d2l.recipe import Recipe
-from lit_d2l.runs import reporting
+from lit_d2l.runs import folders, reporting
+from lit_d2l.runs.folders import CONFIG, METRICS, MODEL, OOF, REPORT
 from lit_d2l.runs.model_files import StoredModel, write_model
 from lit_d2l.runs.resuming import check_resumable
 from lit_d2l.selection.result import Result
 from lit_d2l.storage.checkpoints import read_checkpoint
 from lit_d2l.storage.events import EventLog
-from lit_d2l.storage.journal import LAST, STACKS, Journal
-
-CONFIG, METRICS, MODEL, REPORT = "config.yaml", "metrics.json", "model.ckpt", "report.html"
-TRIALS, BEST = "trials.csv", "best.yaml"
-_MARK = "# Written by lit-d2l. Give it to --config to run the same again.\n"
-_OUR_FILES = (CONFIG, METRICS, MODEL, LAST, "oof.csv", TRIALS, BEST, "study.csv", REPORT)
-
-
-def new_run_folder(command: str) -> Path:
-    return Path("runs") / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{command}_{secrets.token_hex(2)}"
+from lit_d2l.storage.journal import LAST, Journal, remove_stacks
 
 
 def write_config(path: Path, config: Mapping[str, Any], comment: str = "") -> None:
-    write_file(path, _MARK + comment + yaml.safe_dump(dict(config), sort_keys=False))
+    write_file(path, folders.MARK + comment + yaml.safe_dump(dict(config), sort_keys=False))
 
 
 def write_metrics(path: Path, metrics: Mapping[str, Any]) -> None:
@@ -84,16 +73,15 @@ class Run:
             "data": recipe.data.fingerprint(),
             "details": details,
         }
+        if recipe.is_main_process and not (folder / LAST).exists():
+            folders.check_unused(folder)
         if self.journal.saved_header is not None:
             is_extended = check_resumable(folder, self.journal.saved_header, self.journal.header)
             if self.journal.saved_header.get("finished") and not is_extended:
                 self.journal.writable = False
-        elif recipe.is_main_process:
-            _check_unused(folder)
         if self.journal.writable:
             self.writes_to = folder
-            for leftover in folder.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            folders.remove_partial_files(folder)
             write_config(folder / CONFIG, config)
             if command in ("fit", "cv") and self._logs_events:
                 self.journal.events = EventLog(folder, has_sub_runs=command != "fit")
@@ -110,15 +98,17 @@ class Run:
 
     def deliver(self, result: Result) -> Result:
         """Write a result's files, and mark the run as finished."""
-        folder, result.out = self.writes_to, self.folder
+        folder, result.out, data = self.writes_to, self.folder, result.outcome.recipe.data
+        if data.task is None and (result.command != "fit" or data.owner is None):  # else it has its own rows
+            result.notes += data.scoring_notes
         if folder is not None:
+            self.journal.save()  # before any result, so that the same command can always go on
             if result.command != "fit":
-                write_csv(folder / "oof.csv", [result.oof])
+                write_csv(folder / OOF, [result.oof])
             if self._logs_events:
                 self._write_events(folder, result)
-            self.journal.save()
             write_model(folder / MODEL, result, self.journal.header)
-        elif self.folder is not None and result.command == "tune" and self.journal.saved_header:
+        elif self.folder is not None and result.command == "tune":
             self._recall_search(self.folder, result)
         result.extras["seconds"] = self.seconds
         reporting.add_diagnosis(result)
@@ -128,9 +118,9 @@ class Run:
         return result
 
     def _recall_search(self, folder: Path, result: Result) -> None:
-        """A finished search trains its best trial again, and one of format 1 gets other initial weights."""
+        """A finished search of format 1 lacks its best trial, which trains again from other weights."""
         if (self.journal.saved_header or {}).get("format") == 1 and (folder / METRICS).exists():
-            stored, recipe = json.loads((folder / METRICS).read_text()), result.delivered.recipe
+            stored, recipe = json.loads((folder / METRICS).read_bytes()), result.delivered.recipe
             result.scores.mean |= {name: stored[name] for name in result.mean if stored.get(name) is not None}
             result.scores.folds = stored["folds"]
             result.model = (
@@ -178,7 +168,7 @@ def open_run(
     folder = None if out is None else Path(out).expanduser()
     with contextlib.ExitStack() as stack:
         if folder is not None and recipe.is_main_process:
-            stack.enter_context(_locked(folder))
+            stack.enter_context(folders.locked(folder))
         run = Run(folder, command, recipe, config, started, getattr(sections.get("cv"), "splitter", None))
         try:
             if on_start is not None:
@@ -193,36 +183,7 @@ def open_run(
 def _forget_failure(folder: Path, error: Exception) -> None:
     """Leave the folder free for the corrected command."""
     if isinstance(error, DivergedError):
-        shutil.rmtree(folder / STACKS, ignore_errors=True)
+        remove_stacks(folder)
         (folder / LAST).unlink(missing_ok=True)
-    elif not (folder / LAST).exists():
-        (folder / CONFIG).unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / ".lock")
-    with writing(folder):
-        is_new = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(f"another run is using {folder}; wait for it, or choose another --out") from None
-    try:
-        yield
-    finally:
-        if is_new and [path.name for path in folder.iterdir()] == [".lock"]:
-            (folder / ".lock").unlink()
-            folder.rmdir()
-        lock.release()
-
-
-def _check_unused(folder: Path) -> None:
-    """A run that was killed before its first checkpoint has nothing to lose; anything else has."""
-    present = [name for name in _OUR_FILES if (folder / name).exists()]
-    is_ours = CONFIG in present and (folder / CONFIG).read_bytes().startswith(_MARK.encode())
-    require(
-        not present or (is_ours and METRICS not in present and MODEL not in present),
-        f"{folder} already holds {', '.join(present)}, and no {LAST} to go on from; choose another --out",
-    )
+    elif [name for name in folders.RUN_FILES if (folder / name).exists()] == [CONFIG]:
+        (folder / CONFIG).unlink()

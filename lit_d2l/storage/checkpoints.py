@@ -2,12 +2,15 @@
 
 import copy
 import io
+import pickle
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.serialization import config as serialization
 
 from lit_d2l.errors import UsageError, require
 from lit_d2l.files import write_file
@@ -16,12 +19,14 @@ from lit_d2l.storage.format_1 import upgrade_header
 HEADER = "lit_d2l"
 FORMAT = 2
 _ARRAY = "numpy.ndarray"
+_FOLDER_ATTRIBUTE = 0x10
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any], header: dict[str, Any]) -> None:
     content = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion
-    plain = _converted(checkpoint, to_numpy=False)
-    torch.save({**plain, HEADER: {"format": FORMAT, **header}}, content)
+    plain = _converted({**checkpoint, HEADER: {"format": FORMAT, **header}}, to_numpy=False)
+    with serialization.patch("save.compute_crc32", True):
+        torch.save(plain, content)
     content.seek(0)
     objects = torch.serialization.get_unsafe_globals_in_checkpoint(content)
     require(
@@ -48,16 +53,37 @@ def _converted(value: Any, to_numpy: bool) -> Any:
     )
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def _is_whole(content: io.BytesIO) -> bool:
+    """torch writes a checksum for each part of the archive, and never looks at one when it loads."""
+    try:
+        with zipfile.ZipFile(content) as archive:
+            parts = archive.infolist()
+            if any(part.external_attr & _FOLDER_ATTRIBUTE for part in parts):
+                return False  # torch would leave that tensor unread
+            # Format 1 has no checksums where its user had switched them off.
+            return not any(part.CRC for part in parts) or archive.testzip() is None
+    except Exception:  # a broken archive raises a dozen kinds
+        return False
+
+
+def read_checkpoint(path: str | Path, if_damaged: str = "use another copy of it") -> dict[str, Any]:
     require(Path(path).is_file(), f"there is no checkpoint file at {path}; a run's is RUN/model.ckpt")
     try:
+        content = io.BytesIO(Path(path).read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    damaged = f"{path} is damaged, is cut short or is no checkpoint; {if_damaged}"
+    require(_is_whole(content), damaged)
+    content.seek(0)
+    try:
         with warnings.catch_warnings(action="ignore"):
-            checkpoint = torch.load(Path(path), map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises a dozen kinds for a broken file
+            checkpoint = torch.load(content, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
         raise UsageError(
-            f"{path} is cut short, is no checkpoint, or holds objects that could run code when loaded; "
-            "use a whole file that lit-d2l wrote"
+            f"{path} holds objects that could run code when loaded; use a file that lit-d2l wrote"
         ) from error
+    except Exception as error:
+        raise UsageError(damaged) from error
     header = checkpoint.get(HEADER) if isinstance(checkpoint, dict) else None
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
         raise UsageError(f"{path} was not written by lit-d2l; open it with the program that wrote it")

@@ -1,5 +1,6 @@
 """Runs a search in rounds. The trials of a round train side by side."""
 
+import contextlib
 import math
 import sys
 import time
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_d2l.errors import DivergedError, UsageError
+from lit_d2l.errors import DivergedError, Unstackable, UsageError
 from lit_d2l.learners.learning import evaluate, train
 from lit_d2l.learners.outcome import Outcome
 from lit_d2l.learners.pruning import Pruner
@@ -16,6 +17,7 @@ from lit_d2l.recipe import Recipe
 from lit_d2l.selection.cross_validation import conclude
 from lit_d2l.selection.plans import alike_for_all_trials, fold_splits
 from lit_d2l.selection.scoring import objective
+from lit_d2l.selection.search.kept_trial import as_plain, from_plain
 from lit_d2l.selection.search.proposals import FIRST_RANDOM_TRIALS, Proposals
 from lit_d2l.selection.search.records import Ledger, Record, ranked
 from lit_d2l.selection.search.search_result import SearchResult
@@ -106,7 +108,9 @@ class Searcher:
             self._note(valid[place], outcome)
         ledger.finish(records)
         self._journal.state.get("verdicts", {}).clear()
+        self._keep_best(ledger.records())
         self._journal.forget_stacks()
+        self._journal.save()
         if valid:
             self._pace = (time.perf_counter() - began) / len(valid)
             self._say_progress(ledger.records())
@@ -127,6 +131,23 @@ class Searcher:
         if self._best is None or ranked([self._best[0], record])[0] is record:
             self._best = record, outcome
 
+    def _keep_best(self, known: list[Record]) -> None:
+        if self._best is None or not self._journal.writable:
+            return
+        (record, outcome), state = self._best, self._journal.state
+        is_new = record.trial != state.get("best", {}).get("trial")
+        if is_new and ranked(known)[0].trial == record.trial and not outcome.recipe.is_exact:
+            state["best"] = {"trial": record.trial, **as_plain(outcome)}
+
+    def _outcome_of(self, best: Record) -> Outcome:
+        if self._best is not None and self._best[0].trial == best.trial:
+            return self._best[1]
+        recipe, kept = self._recipe.varied(best.settings), self._journal.state.get("best", {})
+        if kept.get("trial") == best.trial:
+            with contextlib.suppress(Exception, Unstackable):  # its layers may need a real Trainer
+                return from_plain(kept, recipe, self._plan(recipe))
+        return train(recipe, self._plan(recipe), self._journal)  # as when another worker ran it
+
     def _say_progress(self, known: list[Record]) -> None:
         if self._recipe.flags.get("enable_progress_bar", True) and (best := ranked(known)):
             done = sum(record.state != "running" for record in known)
@@ -140,13 +161,12 @@ class Searcher:
             if all(record.state == "invalid" for record in known):
                 raise UsageError(f"no trial could be run: {known[0].note}")
             raise DivergedError("every trial diverged; lower the learning rates in search.space")
-        best = ranked(known)[0]
-        if self._best is not None and self._best[0].trial == best.trial:
-            outcome = self._best[1]
-        else:  # another worker or an earlier sitting ran it, and only its score was kept
-            recipe = self._recipe.varied(best.settings)
-            outcome = train(recipe, self._plan(recipe), self._journal)
-        result = conclude("tune", outcome, self.cv, self._journal)
+        best, journal = ranked(known)[0], self._journal
+        if journal.state.get("delivered", best.trial) != best.trial:  # other workers have found a better one
+            journal.forget_stacks()
+        journal.state["delivered"] = best.trial
+        result = conclude("tune", self._outcome_of(best), self.cv, journal)
+        journal.gather_stacks()
         result.extras |= {"best_trial": best.trial, "trials": len(known)}
         if len(known) > 1:
             result.notes.insert(
