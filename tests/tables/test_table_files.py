@@ -13,7 +13,14 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from lit_d2l.data.tables import TableOptions, delimited, limits, read_table_like, read_training_table
+from lit_d2l.data.tables import (
+    TableOptions,
+    limits,
+    read_table_like,
+    read_training_table,
+    records,
+    text_files,
+)
 from lit_d2l.errors import UsageError
 
 TEXT = """\
@@ -67,6 +74,12 @@ SAVED_AS = {
     "separator ends the rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "separator ends the header": HEADER + ",\n" + BODY,
     "spaces": TEXT.replace(",", ", "),
+    "spaces before quotes": TEXT.replace(",", ", ").replace("Oslo", '"Oslo"').replace("1200", '"1,200"'),
+    "aligned": "  " + TEXT.replace(",,", ",?,").replace(",", "   ").replace("\n0", " \n 0"),
+    "single spaces": TEXT.replace(",,", ",?,").replace(",", " "),
+    "runs of tabs": TEXT.replace(",,", ",?,").replace(",", "\t").replace("\tOslo", "\t\tOslo"),
+    "numpy's header": "# " + TEXT.replace(",,", ",nan,").replace(",", " "),
+    "aligned below a title": "Flats sold in the year 2024\n\n" + TEXT.replace(",,", ",?,").replace(",", "  "),
     "header case": HEADER.upper() + "\n" + BODY,
     "level case": TEXT.replace("-2.25,Oslo", "-2.25, oslo "),
     "decomposed accent": TEXT.replace(",,Köln", ",,Ko\u0308ln"),
@@ -219,7 +232,7 @@ def test_nan_in_a_parquet_target_is_missing(tmp_path):
 
 
 def test_a_file_with_more_rows_than_its_size_suggests(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD_BYTES", 256)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(text_files, "HEAD_BYTES", 256)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 256)
     text = "price,size\n" + "".join(f"{row},{row:.{50 if row < 9 else 0}f}\n" for row in range(3000))
     assert read_training_table(saved(tmp_path, text), PRICE).features[:, 0].tolist() == list(range(3000))

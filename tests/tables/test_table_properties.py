@@ -20,7 +20,9 @@ AWKWARD = [
     *("", " ", "NA", "None", "?", "-", "Total", "y", "a", "A ", "true", '"', "#", "\n", "\0", "٣", "é"),
     *("0", "1", "007", "1.5", "1,5", "1.234", "-200", "1e999", "1e308", "-1e308", "(3)", "5%", "$2", "nan"),
     *("2024-02-30", "2024-01-05", "13/01/2024", "01/02/03", "5 May 2024", "2024-01-05T10:00+02:00", "45000"),
+    *("22:20", "2h 5m", "1:02:03", "1.1", "1.10", "1234567890123456789", "Response"),
 ]
+ARFF = b"@relation r\n@attribute a {u,v}\n@attribute y real\n@data\nu,1\nv,2\n"
 cells = st.sampled_from(AWKWARD) | st.text(max_size=4)
 objects = (
     cells | st.none() | st.integers() | st.floats() | st.booleans() | st.datetimes() | st.binary(max_size=2)
@@ -37,6 +39,7 @@ options = st.builds(
             {"time": "a"},
             {"group": "a"},
             {"id": "a"},
+            {"junk": "missing"},
             {"missing": [1, "a"]},
         ]
     ),
@@ -72,14 +75,17 @@ def assert_sound_or_refused(source, options):
 
 
 @seeded
-@given(st.sampled_from([b"", b"a,y\n", b"a;y\n1;2\n3;4\n", b"\xff\xfe", b"PAR1"]), st.binary(max_size=30))
+@given(
+    st.sampled_from([b"", b"a,y\n", b"a;y\n1;2\n3;4\n", b"a y\n1 2\n3 4\n", ARFF, b"\xff\xfe", b"PAR1"]),
+    st.binary(max_size=30),
+)
 def test_any_bytes(path, start, rest):
     path.write_bytes(start + rest)
     assert_sound_or_refused(path, TableOptions("y"))
 
 
 @seeded
-@given(columns(cells), columns(cells), targets, st.sampled_from(",;\t"), st.booleans(), options)
+@given(columns(cells), columns(cells), targets, st.sampled_from(",;\t "), st.booleans(), options)
 def test_any_cells(path, a, b, y, separator, quoted, options):
     text = io.StringIO()
     rows = [("a", "b", "y"), *zip(a, b, y, strict=True)]

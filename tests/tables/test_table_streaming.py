@@ -7,7 +7,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from lit_d2l.data.tables import TableOptions, delimited, read_table_like, read_training_table, write_csv
+from lit_d2l.data.tables import (
+    TableOptions,
+    read_table_like,
+    read_training_table,
+    records,
+    write_csv,
+)
 from lit_d2l.errors import UsageError
 
 TRAINING = pd.DataFrame(
@@ -85,7 +91,7 @@ def test_mistakes_name_the_cause(later, text, message):
 
 
 def test_a_long_file_comes_in_chunks_and_late_rows_still_decide_a_kind(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 512)
     rows = np.arange(2000)
     frame = pd.DataFrame(
         {"x": rows / 4, "code": np.where(rows < 1500, (rows % 2).astype(str), "A"), "y": rows}

@@ -8,7 +8,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lit_d2l.data.tables import Schema, TableOptions, delimited, read_table_like, read_training_table
+from lit_d2l.data.tables import (
+    Schema,
+    TableOptions,
+    read_table_like,
+    read_training_table,
+    records,
+)
 from lit_d2l.errors import UsageError
 
 Y = TableOptions("y")
@@ -88,7 +94,7 @@ def test_a_duration_may_be_the_target():
 
 
 def test_junk_is_refused_with_the_flag_that_makes_it_missing(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 512)
     rows = np.arange(4000)
     path = saved(tmp_path, frame([f"{row} {'kmpl' if row % 50 else 'km/kg'}" for row in rows]))
     with pytest.raises(UsageError, match=r"'0 km/kg' is not a number in kmpl.*--data\.junk missing"):

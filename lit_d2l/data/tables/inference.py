@@ -41,8 +41,8 @@ def may_be_id(name: str, position: int) -> bool:
 
 
 def is_id(cells: Cells) -> bool:
-    """Whether a column that `may_be_id` is one. Counting up is not enough: a real x may do that."""
-    named = _named_as_id(cells.name)
+    """Whether a column that `may_be_id` is one. Counting up tells only where no name can."""
+    named = _named_as_id(cells.name) or (cells.name == "column_1" and _counts_rows(cells))
     if not named and not cells.is_text:
         return False
     text = as_text(cells.array).drop_null()
@@ -113,6 +113,16 @@ def _why_not_a_category(cells: Cells) -> str:
 def _named_as_id(name: str) -> bool:
     words = name_words(name)
     return bool(_ID_WORDS.intersection(words[:1] + words[-1:])) or name_key(name) in _ID_NAMES
+
+
+def _counts_rows(cells: Cells) -> bool:
+    texts = cells.texts()[:SAMPLE_ROWS]
+    first = int(texts[0]) if re.fullmatch(r"\d{1,9}", texts[0].strip()) else None
+    return (
+        len(texts) >= 20
+        and first is not None
+        and all(text.strip() == str(n) for n, text in enumerate(texts, first))
+    )
 
 
 def _holds_dates_as_numbers(cells: Cells) -> bool:

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_d2l.data.tables.cells import MISSING_VALUES
-from lit_d2l.data.tables.names import fold, name_key, shown
+from lit_d2l.data.tables.names import fold, name_key
 from lit_d2l.data.tables.numbers import parse_either
 
 Record = Sequence[str]
 HEAD_RECORDS = 60  # the header is looked for among these
-NO_TABLE = "holds no table: it needs a row of column names, then rows of data"
+NO_TABLE = "holds no table: it needs rows of data"
 _EMPTY_ROWS = "skipped rows whose every cell is empty"
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "合计", "合計"}
 
@@ -36,24 +36,17 @@ def find_header(head: Sequence[Record], wanted: Collection[str]) -> tuple[int, i
     return -best[2], best[0]
 
 
-def first_data_record(head: Sequence[Record], header: int, notes: list[str]) -> int:
-    """The index of the record after the header, or after the row of units below it."""
-    if any(map(filled, head[:header])):
-        notes.append(
-            f"skipped the text above the header, which begins with {shown(max(head[header][:2], key=bool))}"
-        )
-    body = head[header + 1 : header + 7]
+def is_units(below_header: Sequence[Record]) -> bool:
+    """Whether the first record has words only above numbers, and no number itself."""
+    body = below_header[:6]
     if len(body) < 2 or len(body[0]) < 2 or any(map(_is_number, body[0])):
-        return header + 1
+        return False
     below = [record for record in body[1:] if len(record) == len(body[0])]
     units = {column: fold(cell) for column, cell in enumerate(body[0]) if cell.strip()}
     words = [column for column, unit in units.items() if unit.strip("-")]
     if not units or not MISSING_VALUES.isdisjoint(units[column] for column in words):
-        return header + 1
-    if not all(any(_is_number(record[column]) for record in below) for column in words):
-        return header + 1
-    notes.append("skipped the row below the header, which holds units and no data")
-    return header + 2
+        return False
+    return all(any(_is_number(record[column]) for record in below) for column in words)
 
 
 def data_rows(batches: Iterable[pa.RecordBatch], notes: list[str]) -> Iterator[pa.RecordBatch]:

@@ -79,9 +79,16 @@ class Header:
         header.is_numbered = True
         return header
 
+    def rename(self, index: int, name: str) -> None:
+        self.names[index] = name
+        self._by_key[name_key(name)].append(index)
+
+    def truncate(self, width: int) -> None:
+        self.names = self.names[:width]
+
     def find(self, name: str, others: Iterable[str] = ()) -> int | None:
         """The column's index. A column spelt exactly as one of `others` is theirs, and not a loose match."""
-        alike = self._by_key.get(name_key(name), [])
+        alike = [index for index in self._by_key.get(name_key(name), []) if index < len(self.names)]
         found = [index for index in alike if self.names[index] == name.strip()]
         found = found or [index for index in alike if self.names[index] not in others]
         require(len(found) < 2, f"{self.label} has {len(found)} columns named {shown(name)}: rename one")

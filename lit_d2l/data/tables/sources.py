@@ -13,11 +13,13 @@ from lit_d2l.data.tables.limits import check_columns
 from lit_d2l.data.tables.names import Header, shown
 from lit_d2l.data.tables.reader import Reader, Request
 from lit_d2l.data.tables.schema import Source
+from lit_d2l.data.tables.text_files import TextFile
+from lit_d2l.data.tables.weka import is_arff, open_arff
 from lit_d2l.data.tables.workbooks import open_workbook
 from lit_d2l.errors import UsageError, require
 
 BATCH_CELLS = 4_000_000
-FORMATS = "a CSV, TSV, Parquet or Excel file"
+FORMATS = "a CSV, TSV, ARFF, Parquet or Excel file"
 
 
 @contextmanager
@@ -52,7 +54,8 @@ def _open_file(source: str | Path, request: Request) -> Reader:
     if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         require(path.suffix.lower() != ".zip", f"{path} is an archive: unpack it and give the table inside")
         return open_workbook(path, request)
-    return open_delimited(path, request)
+    text = TextFile.of(path, request)
+    return open_arff(text) if is_arff(text) else open_delimited(text, request)
 
 
 def _open_frame(frame: pd.DataFrame, label: str, request: Request) -> Reader:

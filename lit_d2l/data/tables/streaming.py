@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lit_d2l.data.tables.by_place import check_target_is_absent, named_as_in_training
 from lit_d2l.data.tables.cells import Cells
 from lit_d2l.data.tables.contents import Table, stack_features
 from lit_d2l.data.tables.dates import date_part, read_dates
@@ -23,7 +24,8 @@ def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> I
     needed = [column.name for column in schema.columns] + [schema.target] * labelled
     codes = frozenset(map(loose_key, schema.missing))
     with opened(source, Request.like(schema, needed)) as reader:
-        positions = _locate(reader.header, needed, schema)
+        header = named_as_in_training(reader.header, schema)
+        positions = _locate(header, needed, schema)
         junk = reader.junk if schema.junk else None
         start, held = 0, None  # a chunk is held back, so that the last can count the junk of them all
         for batch in reader.batches:
@@ -33,6 +35,8 @@ def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> I
                 name: Cells(name, batch[position], rows, codes, reader.decimal, training=False, junk=junk)
                 for name, position in positions.items()
             }
+            if len(rows) and held is None:
+                check_target_is_absent(header, cells, schema)
             if len(rows) and (table := _encode(cells, rows, schema, labelled)):
                 if held:
                     yield held
@@ -50,7 +54,11 @@ def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]
     known = {*wanted, schema.target}
     positions = {name: position for name in wanted if (position := header.find(name, known)) is not None}
     absent = [name for name in needed if name not in positions]
-    fix = "add each under the name that it had in the training table"
+    fix = f"add each under the name that it had in the training table{header.advice}"
+    if schema.numbered and not header.is_numbered:
+        fix = (
+            "the training table had no header row, so remove this one or name the columns as they were there"
+        )
     require(not absent, f"{header.label} lacks {counted(len(absent), 'column')}, {listed(absent)}: {fix}")
     return positions
 

@@ -1,0 +1,191 @@
+"""Naming a grid's columns: by one row, by two, or by their places where the first row is data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate, zip_longest
+
+import numpy as np
+
+from lit_d2l.data.tables.cells import MISSING_VALUES
+from lit_d2l.data.tables.dates import is_date
+from lit_d2l.data.tables.durations import parse_duration
+from lit_d2l.data.tables.layout import Record, filled, is_units
+from lit_d2l.data.tables.limits import check_columns
+from lit_d2l.data.tables.names import Header, fold, name_key, shown
+from lit_d2l.data.tables.numbers import parse_either
+from lit_d2l.data.tables.reader import Request
+
+_JUDGED_COLUMNS = 200
+_SURVEYMONKEY_WORDS = {"response", "open-ended response"}
+_QUALTRICS_CELL = re.compile(r"""\s*\{\s*["']ImportId""")
+_NUMBERED = re.compile(r"column\d+")
+
+
+def read_header(
+    label: str, head: Sequence[Record], top: int, request: Request, notes: list[str]
+) -> tuple[Header, int]:
+    """The columns' names and the index of the first record of data. The table begins at `top`."""
+    check_columns(label, len(head[top]))
+    if _has_header(head, top, request):
+        header, first = _named(label, head, top, request, notes)
+        if any(map(_NUMBERED.fullmatch, map(name_key, request.names))) and request.training:
+            header.advice = "; if the first row is data, set --data.header false"
+    else:
+        while top and len(head[top - 1]) == len(head[top]) and _is_sparse_data(head[top - 1], head[top:]):
+            top -= 1
+        header, first = Header.numbered(label, len(head[top])), top
+        header.advice = ", or set --data.header true if the first row holds names"
+        notes.append(f"no header row, so the columns are column_1 to {header.names[-1]} (--data.header)")
+    if any(map(filled, head[:top])):
+        notes.append(f"skipped the text above the row that begins with {shown(max(head[top][:2], key=bool))}")
+    return header, first
+
+
+def _is_sparse_data(record: Record, body: Sequence[Record]) -> bool:
+    """Whether a row that is empty enough for a title is data all the same."""
+    return set(map(_vote, record, _columns(body, len(record)))) - {""} == {"data"}
+
+
+def _has_header(head: Sequence[Record], top: int, request: Request) -> bool:
+    wanted = set(map(name_key, request.names))
+    is_named = not wanted.isdisjoint(map(name_key, head[top]))
+    if request.training and request.header is not None:
+        return request.header
+    if not request.training and (is_named or request.header is not None):
+        return is_named or bool(request.header)
+    first = head[top][:_JUDGED_COLUMNS]
+    columns = _columns(head[top + 1 :], len(first))
+    if _counts_on(first, columns, is_named):
+        return True
+    votes = Counter(map(_vote, first, columns))
+    as_name, as_data = votes["word"] + votes["new"], votes["data"]
+    if is_named:  # though the user may have taken a cell of the first row for a name
+        return bool(votes["word"]) or as_data < max(as_name + 1, 2)
+    if all(map(_NUMBERED.fullmatch, wanted)):
+        return as_name > as_data
+    return as_name + 3 * votes["word"] >= as_data
+
+
+def _vote(cell: str, below: Sequence[str]) -> str:
+    """What a cell says of its row: it is a `word` above values, otherwise `new` to its column, or `data`."""
+    if fold(cell) in MISSING_VALUES:
+        return ""
+    if cell.strip() in below:
+        return "data"
+    if 2 * sum(map(_is_value, below)) > len(below):
+        return "word" if not _is_value(cell) else "new" if _stands_out(cell, below) else "data"
+    if not below and _is_value(cell):
+        return "data"
+    return "new" if len(below) >= 3 * len(set(below)) > 0 else ""
+
+
+def _stands_out(cell: str, below: Sequence[str]) -> bool:
+    """Whether a whole number is far from those below it, as a year is above shares."""
+    values = [number[0] for text in below if (number := parse_either(text))]
+    if len(values) < 5 or not re.fullmatch(r"[1-9]\d{0,8}", cell.strip()):
+        return False
+    low, high = min(values), max(values)
+    return not low - 3 * (high - low) <= int(cell) <= high + 3 * (high - low)
+
+
+def _counts_on(first: Record, columns: Sequence[Sequence[str]], is_named: bool) -> bool:
+    """Whether the row's numbers are names: 0, 1, 2, 3 or 1990, 2000, 2005, and unlike the rows below."""
+    places = [place for place, cell in enumerate(first) if _is_value(cell)]
+    row = [first[place].strip() for place in places]
+    below = list(zip(*(columns[place] for place in places), strict=False))
+    if not _is_series(row) or 2 * sum(map(_is_series, below)) > len(below):
+        return False
+    above_fractions = below and all(not cell.isdecimal() for cells in below for cell in cells)
+    return is_named or len(row) > 4 + 2 * (not below) or bool(above_fractions and len(row) == len(first))
+
+
+def _is_series(cells: Sequence[str]) -> bool:
+    if len(cells) > 1 and all(map(is_date, cells)):
+        return len(set(cells)) == len(cells)
+    if len(cells) < 2 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
+        return False
+    numbers = np.array(list(map(int, cells)))
+    steps = np.diff(numbers)
+    are_years = ((numbers > 1800) & (numbers < 2200)).all()
+    return bool((steps > 0).all() or (steps < 0).all()) and bool(are_years or (steps == steps[0]).all())
+
+
+def _named(
+    label: str, head: Sequence[Record], top: int, request: Request, notes: list[str]
+) -> tuple[Header, int]:
+    names, below = head[top], head[top + 1 :]
+    if request.full_layout:
+        for extra, record in enumerate(below[:3], 1):
+            if any(map(_QUALTRICS_CELL.match, record)):
+                notes.append("skipped the rows below the header, which describe the survey's questions")
+                return _joined(label, names, below[0], keep_upper=True), top + 1 + extra
+        if below and _is_second_header(names, below[0], below[1:]):
+            notes.append("read the row below the header as a second row of names")
+            return _joined(label, names, below[0], keep_upper=True), top + 2
+    has_units = is_units(below)
+    if has_units:
+        notes.append("skipped the row below the header, which holds units and no data")
+    above = head[top - 1] if top and request.full_layout else []
+    if len(above) == len(names) and filled(above) > 1 and not any(map(_is_value, above)):
+        return _joined(label, above, names, keep_upper=False), top + 1 + has_units
+    return Header(label, names), top + 1 + has_units
+
+
+def _is_second_header(upper: Record, lower: Record, body: Sequence[Record]) -> bool:
+    if len(lower) != len(upper) or not filled(lower):
+        return False
+    groups = _groups(upper)
+    sizes = Counter(group for group, cell in zip(groups, lower, strict=True) if cell.strip())
+    spread = [bool(group) and sizes[group] > 1 for group in groups]
+    # Merged cells leave the second row empty under each name that stands alone.
+    alone = [cell for cell, is_spread in zip(lower, spread, strict=True) if not is_spread]
+    if any(spread) and alone and not filled(alone):
+        return True
+    columns = _columns(body, min(len(lower), _JUDGED_COLUMNS))
+    # The column of a tick box holds nothing but its own name.
+    cells = [
+        (cell, below) for cell, below in zip(lower, columns, strict=False) if set(below) != {cell.strip()}
+    ]
+    votes = [_vote(cell, below) for cell, below in cells]
+    if any(
+        fold(cell) in _SURVEYMONKEY_WORDS and vote != "data"
+        for (cell, _), vote in zip(cells, votes, strict=True)
+    ):
+        return any(spread) or "data" not in votes
+    if "data" in votes or any(map(_is_value, lower)) or (is_units([lower, *body]) and not any(spread)):
+        return False
+    firm = votes.count("word") + any(spread)
+    return firm > 0 and firm + votes.count("new") > 1
+
+
+def _joined(label: str, upper: Record, lower: Record, keep_upper: bool) -> Header:
+    """The names of one row, joined with the other's where they would be missing or not tell columns apart."""
+    lower = [cell.strip() for cell, _ in zip_longest(lower[: len(upper)], upper, fillvalue="")]
+    groups = [
+        group if cell else name.strip()
+        for group, name, cell in zip(_groups(upper), upper, lower, strict=True)
+    ]
+    both = [": ".join(filter(None, pair)) for pair in zip(groups, lower, strict=True)]
+    own = groups if keep_upper else lower
+    counts = Counter(own)
+    names = [name if name and counts[name] == 1 else full for name, full in zip(own, both, strict=True)]
+    return Header(label, names, aliases=zip(groups, lower, both, strict=True))
+
+
+def _groups(upper: Record) -> list[str]:
+    """For each column, the name above it or the nearest to the left."""
+    return list(accumulate(map(str.strip, upper), lambda left, name: name or left))
+
+
+def _columns(records: Sequence[Record], width: int) -> list[list[str]]:
+    """The cells of each column that are not missing."""
+    rows = [record for record in records if len(record) >= width]
+    return [
+        [cell for row in rows if fold(cell := row[place].strip()) not in MISSING_VALUES]
+        for place in range(width)
+    ]
+
+
+def _is_value(text: str) -> bool:
+    return parse_either(text) is not None or is_date(text) or parse_duration(text) is not None
