@@ -1,10 +1,11 @@
-"""Our error against the best peer of each table, on the same repeated 80/20 splits.
+"""Our error over AutoGluon's, and over that of each table's best other peer, on the same 80/20 splits.
 
-    python benchmarks/accuracy.py cv [--splits 3] [--extra PATH:TARGET ...]
+    python benchmarks/accuracy.py cv [--set tuning|held_out] [--only TABLE ...]
     python benchmarks/accuracy.py tune
     python benchmarks/accuracy.py house_best
 
-The peers' results are cached, since RealMLP takes minutes.
+The error is the log-loss for classes and the RMSE for numbers. tables.py writes the tables. The peers'
+errors are read from peer_results.json, and a ratio is NaN until accuracy_peers.py has put them there.
 """
 
 import argparse
@@ -15,45 +16,78 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from accuracy_peers import PEERS, Table, cached_result, load_tables, make_peer
+from accuracy_peers import PEERS, RESULTS, Result, make_peer, peer_features, read_results
+from accuracy_splits import Table, add_table_options, chosen_tables, load_table
 from sklearn.linear_model import LassoCV
+from tables import HOUSE_TEST_PRICES
+from threadpoolctl import threadpool_limits
 
 import lit_d2l
 from lit_d2l.cli.main import main as command_line
 
 
 def run_ours(command: str, table: Table, split: int) -> tuple[float, float]:
-    """The error and the seconds. Like the peers', they cover fitting and predicting a frame."""
+    """The error, and the seconds on the clock for fitting and predicting a frame."""
     train, test = table.split(split)
     run = lit_d2l.tune if command == "tune" else lit_d2l.cross_validate
     start = time.perf_counter()
-    data = lit_d2l.TableDataModule(table.frame.iloc[train], table.target)
+    data = lit_d2l.TableDataModule(train, table.target)
     result = run(lit_d2l.TableModel, data, trainer={"enable_progress_bar": False})
-    prediction = result.model.predict(table.frame.iloc[test])[table.target].to_numpy()
-    return table.error(test, prediction), time.perf_counter() - start
+    prediction = result.model.predict(test.drop(columns=table.target))
+    seconds = time.perf_counter() - start
+    columns = [f"probability_{label}" for label in table.classes] or table.target
+    return table.error(test, prediction[columns].to_numpy(float)), seconds
 
 
-def compare(command: str, tables: list[Table], args: argparse.Namespace) -> None:
-    rows = []
-    for table in tables:
-        splits = range(args.splits or table.usual_splits)
-        peers = {p: [cached_result(args.cache, p, table, n, args.threads) for n in splits] for p in PEERS}
-        errors = {peer: np.mean([run["error"] for run in runs]) for peer, runs in peers.items()}
-        error, seconds = np.mean([run_ours(command, table, split) for split in splits], axis=0)
-        theirs = np.mean([run["seconds"] for run in peers["realmlp"]])
-        ratio = error / min(errors.values())
-        rows.append({"rows": len(table.frame), **errors, "ours": error, "ratio": ratio})
-        rows[-1] |= {"seconds": seconds, "realmlp_seconds": theirs}
-        print(f"{table.name:16}{ratio:7.3f}{seconds:8.1f} s", flush=True)
-    frame = pd.DataFrame(rows, [table.name for table in tables])
+def measure(command: str, table: Table, splits: int, results: dict[str, Result]) -> dict[str, float]:
+    def error_of(peer: str, split: int) -> float:
+        result = results.get(f"{table.name}/{split}/{peer}")
+        return result["error"] if result else np.nan
+
+    errors, seconds = np.transpose([run_ours(command, table, split) for split in range(splits)])
+    peers = {peer: np.mean([error_of(peer, split) for split in range(splits)]) for peer in PEERS}
+    return {
+        "rows": len(table.frame),
+        "classes": len(table.classes),
+        **peers,
+        "ours": errors.mean(),
+        "over AutoGluon": errors[0] / error_of("autogluon", 0),
+        "over best peer": errors.mean() / np.min(list(peers.values())),
+        "seconds": seconds.mean(),
+    }
+
+
+def compare(args: argparse.Namespace) -> None:
+    results, rows = read_results(args.cache), {}
+    for table in chosen_tables(args):
+        row = rows[table.name] = measure(args.command, table, args.splits or table.usual_splits, results)
+        ratios = f"{row['over AutoGluon']:7.3f}{row['over best peer']:7.3f}"
+        print(f"{table.name:16}{row['ours']:11.5g}{ratios}{row['seconds']:8.1f} s", flush=True)
+    if not rows:
+        raise SystemExit("There is no table to run.")
+    frame = pd.DataFrame.from_dict(rows, orient="index")
     print(frame.to_string(float_format="{:.5g}".format))
-    print(f"geometric mean {np.exp(np.log(frame['ratio']).mean()):.3f}, worst {frame['ratio'].max():.3f}")
-    print(f"seconds against RealMLP's: {frame['seconds'].sum() / frame['realmlp_seconds'].sum():.2f}")
+    for name in ("over AutoGluon", "over best peer"):
+        known = frame[name].dropna()
+        if len(known):
+            mean, worst = np.exp(np.log(known).mean()), f"{known.max():.3f} ({known.idxmax()})"
+            print(f"{name}: geometric mean {mean:.3f}, worst {worst}, on {len(known)} of {len(frame)} tables")
+    print(f"mean seconds: {frame['seconds'].mean():.1f}")
 
 
-def house_best(table: Table, seeds: int, threads: int) -> None:
+def house_test_error(checkpoint: Path) -> float:
+    """The log-RMSE on Kaggle's test houses."""
+    if not HOUSE_TEST_PRICES.exists():
+        return np.nan
+    predicted = lit_d2l.predict(checkpoint)
+    prices = pd.read_csv(HOUSE_TEST_PRICES, index_col="Id")["SalePrice"].loc[predicted["Id"].astype(int)]
+    return float(np.sqrt(np.mean(np.log(predicted["SalePrice"].to_numpy() / prices.to_numpy()) ** 2)))
+
+
+def house_best(seeds: int) -> None:
     """Out-of-fold log-RMSE on all rows. The peers get our folds, and the logarithm of the price."""
-    x, y = table.features(), np.log(table.frame[table.target].to_numpy())
+    table = load_table("house")
+    x, y = peer_features(table), np.log(table.truth(table.frame))
     numbers, categories = list(x.select_dtypes("number")), list(x.select_dtypes("category"))
     skewed = [name for name in numbers if x[name].skew() > 0.75]
     rows = []
@@ -61,36 +95,35 @@ def house_best(table: Table, seeds: int, threads: int) -> None:
         with tempfile.TemporaryDirectory() as out:
             command_line(["cv", "--config=house_best", f"--seed_everything={seed}", f"--out={out}"])
             oof = pd.read_csv(Path(out) / "oof.csv")
+            test_error = house_test_error(Path(out) / "model.ckpt")
         predictions = {"ours": np.log(oof["prediction"].to_numpy())}
         for peer in ("catboost", "lasso"):
             predictions[peer] = np.empty(len(y))
             inputs = x if peer == "catboost" else x.assign(**np.log1p(x[skewed]))
             for fold in oof["fold"].unique():
                 held = (oof["fold"] == fold).to_numpy()
-                model = make_peer(peer.replace("lasso", "linear"), False, numbers, categories, threads)
+                model = make_peer(peer.replace("lasso", "linear"), False, numbers, categories)
                 if peer == "lasso":
                     model.steps[-1] = ("lasso", LassoCV(max_iter=10_000))
                 predictions[peer][held] = model.fit(inputs[~held], y[~held]).predict(inputs[held])
-        rows.append({name: np.sqrt(np.mean((values - y) ** 2)) for name, values in predictions.items()})
+        errors = {name: np.sqrt(np.mean((values - y) ** 2)) for name, values in predictions.items()}
+        rows.append(errors | {"ours on the test houses": test_error})
     print(pd.DataFrame(rows).rename_axis("seed").round(4))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=["cv", "tune", "house_best"])
-    parser.add_argument("--cache", type=Path, default=Path("runs/peers.json"), help="the peers' results")
-    parser.add_argument("--splits", type=int, help="how many 80/20 splits; by default 3 to 10, by size")
-    parser.add_argument("--threads", type=int, default=1, help="for every contestant")
-    parser.add_argument("--extra", nargs="+", default=[], metavar="PATH:TARGET", help="more CSV files")
-    parser.add_argument("--only", nargs="+", metavar="TABLE", help="run just these tables")
+    add_table_options(parser)
+    parser.add_argument("--cache", type=Path, default=RESULTS, help="the peers' results")
+    parser.add_argument("--threads", type=int, default=1, help="ours; AutoGluon has two, the other peers one")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    args.cache.parent.mkdir(parents=True, exist_ok=True)
-    tables = [table for table in load_tables(args.extra) if not args.only or table.name in args.only]
-    if args.command == "house_best":
-        house_best(next(table for table in tables if table.name == "house"), args.splits or 3, args.threads)
-    else:
-        compare(args.command, tables, args)
+    with threadpool_limits(args.threads):
+        if args.command == "house_best":
+            house_best(args.splits or 3)
+        else:
+            compare(args)
 
 
 if __name__ == "__main__":

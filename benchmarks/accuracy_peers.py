@@ -1,119 +1,58 @@
-"""The tables, splits and peers of the accuracy benchmark, with a cache of the peers' results.
+"""Runs the peers of the accuracy benchmark, and adds to peer_results.json what it lacks.
 
-    python benchmarks/accuracy_peers.py --cache runs/peers.json [--extra PATH:TARGET ...]
+    python benchmarks/accuracy_peers.py --set held_out tuning
+    python benchmarks/accuracy_peers.py --set held_out tuning --autogluon ENVIRONMENT/bin/python
 
-Every peer runs at its defaults. Error is the RMSE or the misclassification rate on a held-out fifth.
+Four peers run at their defaults on one thread. AutoGluon gets two cores, `best_quality` and the first split.
+Its accuracy depends on what it gets done in its time, so give it a quiet machine. Its environment is:
+
+    pip install torch==2.13.0 'autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3'
 """
 
 import argparse
 import json
-import os
-import sys
+import subprocess
+import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
+from accuracy_splits import Table, add_table_options, chosen_tables
 from filelock import FileLock
-from sklearn import datasets
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
 PEERS = ("linear", "lightgbm", "catboost", "realmlp")
-BUNDLED = {"diabetes": False, "breast_cancer": True, "digits": True}  # name: is it classification?
-# name: file, target, columns to drop, arguments of read_csv
-SHARED: dict[str, tuple[str, str, list[str], dict[str, Any]]] = {
-    "house": (
-        "kaggle_house_pred_train.csv",
-        "SalePrice",
-        ["Id"],
-        {"keep_default_na": False, "na_values": "NA"},
-    ),
-    "student": ("student_por.csv", "G3", [], {"sep": ";"}),
-    "telco": ("telco_churn.csv", "Churn", ["customerID"], {"na_values": " "}),
-    "bike": ("seoul_bike.csv", "Rented Bike Count", [], {"parse_dates": ["Date"], "dayfirst": True}),
-}
+RESULTS = Path(__file__).with_name("peer_results.json")
 
 
 class Result(TypedDict):
     error: float
     seconds: float
-    threads: int
 
 
-@dataclass(frozen=True)
-class Table:
-    """Features and target in one frame. A target that is not a number means classification."""
-
-    name: str
-    frame: pd.DataFrame
-    target: str
-
-    @property
-    def classify(self) -> bool:
-        return not pd.api.types.is_numeric_dtype(self.frame[self.target])
-
-    @property
-    def usual_splits(self) -> int:
-        """A fifth of a small table is a few dozen rows, so it takes more splits to tell methods apart."""
-        return int(np.clip(round(20_000 / len(self.frame)), 3, 10))
-
-    def split(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The row positions of 80/20 split number `index`, stratified for classes."""
-        strata = self.frame[self.target] if self.classify else None
-        train, test = train_test_split(
-            np.arange(len(self.frame)), test_size=0.2, random_state=index, stratify=strata
-        )
-        return train, test
-
-    def error(self, rows: np.ndarray, prediction: np.ndarray) -> float:
-        truth = self.frame[self.target].to_numpy()[rows]
-        if self.classify:
-            return float(np.mean(truth != prediction))
-        return float(np.sqrt(np.mean((truth - prediction) ** 2)))
-
-    def features(self) -> pd.DataFrame:
-        """Floats and categories. Dates are spelt out as numbers, so that the peers see what we see."""
-        columns: dict[str, pd.Series] = {}
-        for name, column in self.frame.drop(columns=self.target).items():
-            if pd.api.types.is_datetime64_any_dtype(column):
-                columns[f"{name} days"] = (column - pd.Timestamp(0)) / pd.Timedelta(days=1)
-                for part in ("month", "day", "day_of_week"):
-                    columns[f"{name} {part}"] = getattr(column.dt, part).astype(float)
-            elif pd.api.types.is_numeric_dtype(column):
-                columns[str(name)] = column.astype(float)
-            else:
-                columns[str(name)] = column.fillna("(missing)").astype("category")
-        return pd.DataFrame(columns)
-
-
-def load_tables(extra: Iterable[str] = ()) -> Iterator[Table]:
-    """scikit-learn's tables, those found in $LIT_D2L_DATA, and CSV files given as PATH:TARGET."""
-    for name, classify in BUNDLED.items():
-        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
-        if classify:
-            frame["target"] = "class " + frame["target"].astype(str)
-        yield Table(name, frame, "target")
-    for name, (file, target, drop, options) in SHARED.items():
-        path = Path(os.environ.get("LIT_D2L_DATA", ".")) / file
-        if path.exists():
-            yield Table(name, pd.read_csv(path, **options).drop(columns=drop), target)
+def peer_features(table: Table) -> pd.DataFrame:
+    """Floats and categories. Dates are spelt out as numbers, so that the peers see what we see."""
+    columns: list[pd.Series] = []
+    for _, column in table.frame.drop(columns=table.target).items():
+        if pd.api.types.is_datetime64_any_dtype(column):
+            columns.append((column - pd.Timestamp(0)) / pd.Timedelta(days=1))
+            columns += [getattr(column.dt, part).astype(float) for part in ("month", "day", "day_of_week")]
+        elif pd.api.types.is_numeric_dtype(column):
+            columns.append(column.astype(float))
         else:
-            print(f"Skipping {name}: $LIT_D2L_DATA does not hold {file}.", file=sys.stderr)
-    for spec in extra:
-        file, _, target = spec.rpartition(":")
-        yield Table(Path(file).stem, pd.read_csv(file), target)
+            columns.append(column.fillna("(missing)").astype("category"))
+    # LightGBM refuses some characters in names.
+    return pd.DataFrame({f"x{n}": column for n, column in enumerate(columns)})
 
 
-def make_peer(peer: str, classify: bool, numbers: list[str], categories: list[str], threads: int) -> Any:
+def make_peer(peer: str, classify: bool, numbers: list[str], categories: list[str]) -> Any:
     if peer == "linear":
         encode = make_column_transformer(
             (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numbers),
@@ -123,73 +62,83 @@ def make_peer(peer: str, classify: bool, numbers: list[str], categories: list[st
     if peer == "lightgbm":
         from lightgbm import LGBMClassifier, LGBMRegressor
 
-        return (LGBMClassifier if classify else LGBMRegressor)(n_jobs=threads, random_state=0, verbose=-1)
+        return (LGBMClassifier if classify else LGBMRegressor)(n_jobs=1, random_state=0, verbose=-1)
     if peer == "catboost":
         from catboost import CatBoostClassifier, CatBoostRegressor
 
         return (CatBoostClassifier if classify else CatBoostRegressor)(
-            cat_features=categories, thread_count=threads, random_seed=0, verbose=0, allow_writing_files=False
+            cat_features=categories, thread_count=1, random_seed=0, verbose=0, allow_writing_files=False
         )
     from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 
     return (RealMLP_TD_Classifier if classify else RealMLP_TD_Regressor)(
-        device="cpu", n_threads=threads, random_state=0
+        device="cpu", n_threads=1, random_state=0
     )
 
 
-def run_peer(peer: str, table: Table, split: int, threads: int) -> Result:
-    """Fit one peer on one split. The seconds cover fitting and predicting, not imports."""
+def run_peer(peer: str, table: Table, split: int) -> Result:
+    """The seconds are the processor's, so that other jobs matter little, and cover fitting and predicting."""
     train, test = table.split(split)
-    x, y = table.features(), table.frame[table.target].to_numpy()
-    x.columns = [f"x{i}" for i in range(x.shape[1])]  # LightGBM refuses some characters in names
+    x = peer_features(table)
     numbers, categories = list(x.select_dtypes("number")), list(x.select_dtypes("category"))
     if peer == "realmlp":  # it refuses missing numbers
-        x = x.fillna(x.iloc[train][numbers].median().fillna(0))
-    labels, codes = np.unique(y, return_inverse=True)
-    model = make_peer(peer, table.classify, numbers, categories, threads)
-    with threadpool_limits(threads):
-        start = time.perf_counter()
-        model.fit(x.iloc[train], codes[train] if table.classify else y[train].astype(float))
-        prediction = np.ravel(model.predict(x.iloc[test]))
-        seconds = time.perf_counter() - start
-    error = table.error(test, labels[prediction] if table.classify else prediction)
-    return Result(error=error, seconds=seconds, threads=threads)
+        x = x.fillna(x.loc[train.index, numbers].median().fillna(0))
+    model = make_peer(peer, bool(table.classes), numbers, categories)
+    with threadpool_limits(1):
+        start = time.process_time()
+        model.fit(x.loc[train.index], table.truth(train))
+        unseen = x.loc[test.index]
+        prediction = model.predict_proba(unseen) if table.classes else np.ravel(model.predict(unseen))
+        seconds = time.process_time() - start
+    return Result(error=table.error(test, prediction), seconds=round(seconds, 2))
 
 
-def read_cache(cache: Path) -> dict[str, Result]:
-    """Results keyed by `TABLE/SPLIT/PEER`."""
-    return json.loads(cache.read_text()) if cache.exists() else {}
+def run_autogluon(python: str, table: Table, time_limit: float) -> Result:
+    train, test = table.split(0)
+    script = Path(__file__).with_name("accuracy_autogluon.py")
+    with tempfile.TemporaryDirectory() as folder:
+        train.to_parquet(Path(folder, "train.parquet"), index=False)
+        test.drop(columns=table.target).to_parquet(Path(folder, "test.parquet"), index=False)
+        subprocess.run([python, "-I", script, folder, table.target, str(time_limit)], check=True)
+        with np.load(Path(folder, "result.npz")) as saved:
+            return Result(error=table.error(test, saved["prediction"]), seconds=saved["seconds"].round(2))
 
 
-def cached_result(cache: Path, peer: str, table: Table, split: int, threads: int) -> Result:
-    """`run_peer`, unless the cache holds a run with as many threads. Processes may share a cache."""
-    key = f"{table.name}/{split}/{peer}"
-    result = read_cache(cache).get(key)
-    if result is None or result["threads"] != threads:
-        result = run_peer(peer, table, split, threads)
-        with FileLock(f"{cache}.lock"):
-            draft = cache.with_name(f"{cache.name}.part")
-            draft.write_text(json.dumps(read_cache(cache) | {key: result}, indent=1, sort_keys=True))
-            draft.replace(cache)
-    return result
+def read_results(path: Path) -> dict[str, Result]:
+    """Keyed by `TABLE/SPLIT/PEER`."""
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def add_result(path: Path, key: str, result: Result) -> None:
+    """Processes may share the file. Their lock lies elsewhere, to keep it out of the repository."""
+    with FileLock(Path(tempfile.gettempdir(), f"{path.name}.lock")):
+        results = read_results(path) | {key: result}
+        lines = [f"{json.dumps(name)}: {json.dumps(results[name])}" for name in sorted(results)]
+        draft = path.with_suffix(".part")
+        draft.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        draft.replace(path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cache", type=Path, required=True, help="the JSON file to read and extend")
-    parser.add_argument("--splits", type=int, help="how many 80/20 splits; by default 3 to 10, by size")
-    parser.add_argument("--threads", type=int, default=1)
+    add_table_options(parser)
+    parser.add_argument("--cache", type=Path, default=RESULTS, help="the JSON file to read and extend")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--extra", nargs="+", default=[], metavar="PATH:TARGET", help="more CSV files")
-    parser.add_argument("--only", nargs="+", metavar="TABLE", help="run just these tables")
+    parser.add_argument("--autogluon", metavar="PYTHON", help="run AutoGluon alone, with this interpreter")
+    parser.add_argument("--autogluon_seconds", type=float, default=180, help="its time limit for a table")
     args = parser.parse_args()
-    tables = [table for table in load_tables(args.extra) if not args.only or table.name in args.only]
-    for table in tables:
-        for split in range(args.splits or table.usual_splits):
-            for peer in args.peers:
-                result = cached_result(args.cache, peer, table, split, args.threads)
-                line = f"{table.name:16}{split:3} {peer:10}{result['error']:12.5g}{result['seconds']:8.1f} s"
-                print(line, flush=True)
+    for table in chosen_tables(args):
+        runs = [(split, peer) for split in range(args.splits or table.usual_splits) for peer in args.peers]
+        for split, peer in [(0, "autogluon")] if args.autogluon else runs:
+            key = f"{table.name}/{split}/{peer}"
+            if key in read_results(args.cache):
+                continue
+            if args.autogluon:
+                result = run_autogluon(args.autogluon, table, args.autogluon_seconds)
+            else:
+                result = run_peer(peer, table, split)
+            add_result(args.cache, key, result)
+            print(f"{key:28}{result['error']:12.5g}{result['seconds']:8.1f} s", flush=True)
 
 
 if __name__ == "__main__":
