@@ -63,7 +63,12 @@ class TensorBatches:
         self.plan, self.device, self._build = plan, device, build
         self.counts = [rule.rows for rule in rules]
         self.batch_size = min(max(rule.batch_size for rule in rules), max(self.counts))
-        self._at_once = self.batch_size * max(_GATHERED_NUMBERS // (len(rules) * self.batch_size * width), 1)
+        # Blocks of one size give batches of one layout, and a stack writes a program for each layout.
+        batches = math.ceil(max(self.counts) / self.batch_size)
+        self._blocks = math.ceil(
+            batches / max(_GATHERED_NUMBERS // (len(rules) * self.batch_size * width), 1)
+        )
+        self._at_once = min(self.batch_size * math.ceil(batches / self._blocks), max(self.counts))
         self._is_kept = is_fixed and sum(self.counts) * width <= _KEPT_NUMBERS
         self._kept: list[list[Part]] = []
 
@@ -76,13 +81,15 @@ class TensorBatches:
     def _cut(self, number: int) -> Iterator[list[Part]]:
         orders, take = self.plan(number)
         size, folds, shortest, start = self.batch_size, len(orders), min(self.counts), 0
-        index = np.empty((folds, max(self.counts)), dtype=np.int64)
+        index = np.empty((folds, self._blocks * self._at_once), dtype=np.int64)
         for line, order, count in zip(index, orders, self.counts, strict=True):
             line[:count], line[count:] = order[:count], order[0]
         for block in torch.from_numpy(index).to(self.device, non_blocking=True).split(self._at_once, 1):
             for tensors in zip(*(tensor.split(size, 1) for tensor in take(block)), strict=True):
-                is_full = start + size <= shortest
-                yield [Part(0, folds, tensors, self._build)] if is_full else self._uneven(tensors, start)
+                if start + size <= shortest:
+                    yield [Part(0, folds, tensors, self._build)]
+                elif parts := self._uneven(tensors, start):
+                    yield parts
                 start += size
 
     def _uneven(self, tensors: Sequence[Tensor], start: int) -> list[Part]:
