@@ -8,7 +8,7 @@ from torch import nn
 from lit_d2l import DropoutMLP, WeightDecayRegression
 from lit_d2l.data.augmentation import augment
 from lit_d2l.models.table_net import Dropouts
-from lit_d2l.stack.matmul import WORTHWHILE, fast_matmuls
+from lit_d2l.stack.matmul import fastest
 from lit_d2l.stack.noise import Noise, Rates
 from lit_d2l.task import Task
 
@@ -124,7 +124,6 @@ def test_fast_matmuls_keep_float32_precision_and_leave_no_trace():
         torch.randn(3, 256, 784).mT,
         torch.backends.mkldnn.matmul.fp32_precision,
     )
-    with fast_matmuls(WORTHWHILE):
-        product = a @ b
+    product = fastest(torch.ops.aten.bmm.default, (a, b))(a, b)
     torch.testing.assert_close(product.double(), a.double() @ b.double(), atol=1e-3, rtol=0)
     assert torch.backends.mkldnn.matmul.fp32_precision == before

@@ -8,9 +8,11 @@ from samples import prices
 from sklearn.linear_model import Ridge
 
 import lit_d2l
+from lit_d2l.data.loaders import Rule, TensorBatches
 from lit_d2l.learners import stacked
 from lit_d2l.learners.learning import evaluate, train
 from lit_d2l.recipe import Recipe
+from lit_d2l.stack.program import Program
 from lit_d2l.storage.journal import Journal
 
 SPLITS = uneven_folds(100, [80, 71, 65, 40])
@@ -79,3 +81,30 @@ def test_weight_decay_is_ridge_with_a_free_bias(settings):
     ridge = Ridge(alpha=0.5 * len(x) / 2).fit(x, y[:, 0])  # scikit-learn sums the errors, and has no ½
     np.testing.assert_allclose(layer.weight.detach().flatten(), ridge.coef_, atol=1e-4)
     assert layer.bias.item() == pytest.approx(ridge.intercept_, abs=1e-4)
+
+
+def test_a_program_drops_a_copy_only_if_nothing_could_tell():
+    held = torch.ones(3)
+
+    def function(_, x):
+        doubled, tripled = 2 * x, 3 * x
+        bits = tripled.view(torch.int32)
+        copies = [x.clone(), held.clone(), doubled.clone(), doubled.clone(), tripled.clone()]
+        return [*(copy.add_(1) for copy in copies), bits + 0]
+
+    program = Program(function)
+    for x in torch.randn(3, 3):
+        expected = function(None, before := x.clone())
+        torch.testing.assert_close([*program.run(x), x, held], [*expected, before, torch.ones(3)])
+
+
+@pytest.mark.parametrize("counts", [(100, 100), (113, 112), (97, 98)])
+def test_batches_cover_each_row_once_and_full_ones_have_one_layout(counts):
+    orders, rules = [np.arange(count) for count in counts], [Rule(count, 16) for count in counts]
+    feed = TensorBatches(lambda _: (orders, lambda index: [index.clone()]), rules, 2**11, torch.device("cpu"))
+    parts = [part for step in feed.epoch(0) for part in step]
+    for fold, order in enumerate(orders):
+        own = [part.tensors[0][fold - part.first] for part in parts if part.first <= fold < part.last]
+        assert torch.cat(own).tolist() == order.tolist()
+    assert len({part.tensors[0].stride() for part in parts}) == 1
+    assert all(feed.epoch(0))

@@ -247,6 +247,20 @@ class Tied(Base):
         return self.net(x + self.offset.to(x))
 
 
+@stacked
+class Summed(Base):
+    """Autograd hands both terms of a sum one tensor, and the constant term a gradient that never changes."""
+
+    def make(self):
+        self.one, self.other, self.level = (nn.Parameter(torch.randn(6, 3)) for _ in range(3))
+
+    def forward(self, x):
+        return x @ (self.one + self.other)
+
+    def training_step(self, batch, _):
+        return self.loss(batch) + (0.01 * self.level).sum()
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

@@ -36,7 +36,6 @@ from lit_d2l.recipe import Recipe
 from lit_d2l.score_names import training_name
 from lit_d2l.seeding import seeded
 from lit_d2l.stack.graph import mapped
-from lit_d2l.stack.matmul import fast_matmuls
 from lit_d2l.stack.member import Member, overrides
 from lit_d2l.stack.module import LOSS, Stack
 from lit_d2l.stack.noise import Noise
@@ -289,14 +288,8 @@ class _Training(Callback):
         recipe, stack, done = self._recipe, self._stack, len(self._tracker.history)
         if self._tracker.has_ended or done == recipe.max_epochs:
             return
-        rows = self._stacker.sample(self._stacker.splits[0])[0].tensors[0].shape[1]
-        products = (
-            rows
-            * max(weight.numel() for weight in stack.weights.values())
-            * (self._stacker.device.type == "cpu")
-        )
         bare = without_flags(recipe, "accelerator", "devices", "deterministic", "benchmark")
-        with quiet(), interruptions(), self._progress, fast_matmuls(products):
+        with quiet(), interruptions(), self._progress:
             epochs = max(recipe.max_epochs - done, -1)
             trainer = make_trainer(bare, max_epochs=epochs, callbacks=[self], enable_checkpointing=False)
             trainer.fit(stack, _Epochs(self._tracker))

@@ -45,10 +45,10 @@ class Linears(nn.Module):
         """All variants share an `x` of `(inputs, rows)`. A `(variants, 1, inputs)` scale multiplies it."""
         weight = self.weight if scale is None else self.weight * scale
         if x.ndim == 3:
-            return torch.bmm(weight, x) if self.bias is None else torch.baddbmm(self.bias, weight, x)
-        tall = weight.flatten(0, 1)
-        product = tall @ x if self.bias is None else torch.addmm(self.bias.flatten(0, 1), tall, x)
-        return product.unflatten(0, weight.shape[:2])
+            product = torch.bmm(weight, x)
+        else:
+            product = (weight.flatten(0, 1) @ x).unflatten(0, weight.shape[:2])
+        return product if self.bias is None else product + self.bias.to(product.dtype)
 
 
 class Dropouts(nn.Module):

@@ -134,8 +134,7 @@ class Batcher:
         if torch.Tag.pointwise in getattr(node.op, "tags", ()) and not (kwargs or node.writes):
             dtypes = {getattr(t, "tensor", t).dtype for t in values_in(args, Many | Tensor)}
             if isinstance(node.result, Value) and len(dtypes) == 1:
-                rank = len(node.result.shape)
-                return Many(op(*mapped(lambda one: self._as_grid(one, rank), args, Many)).flatten(0, 1))
+                return self._pointwise(op, args, len(node.result.shape))
 
         def call(*tensors: Tensor) -> Any:
             given = dict(zip(many, tensors, strict=True))
@@ -153,10 +152,16 @@ class Batcher:
             raise Unstackable(f"a step uses {name} in a way that torch cannot run side by side") from error
         return mapped(lambda _: Many(next(tensors)), results[0], Tensor)
 
-    def _as_grid(self, one: Many, rank: int) -> Tensor:
-        """`(folds, trials or 1, ...)`, which broadcasts without a copy."""
-        grid = one.tensor.unflatten(0, (len(self._folds), -1))
-        return grid[(slice(None), slice(None), *[None] * (rank + 2 - grid.ndim))]
+    def _pointwise(self, op: Any, args: tuple[Any, ...], rank: int) -> Many:
+        """Beside a tensor of members, one of folds is `(folds, 1, ...)`, which broadcasts without a copy."""
+        is_mixed = len({len(one.tensor) for one in values_in(args, Many)}) > 1
+
+        def aligned(one: Many) -> Tensor:
+            tensor = one.tensor[(slice(None), *[None] * (rank + 1 - one.tensor.ndim))]
+            return tensor.unflatten(0, (len(self._folds), -1)) if is_mixed else tensor
+
+        result = op(*mapped(aligned, args, Many))
+        return Many(result.flatten(0, 1) if is_mixed else result)
 
     def _as_tensor(self, numbers: "_Numbers", beside: Any, dtype: torch.dtype) -> Many:
         is_whole = all(type(number) is int for number in numbers.each)

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
 #: Multiplications in one matmul, below which oneDNN's cost for each call outweighs its speed.
-WORTHWHILE = 4_000_000
+_WORTHWHILE = 800_000
+_PRODUCTS = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm")}
 _FLOAT32_ERROR = 1e-4  # the probe's error is 1e-5 in float32, and 0.1 in bfloat16
 
 
@@ -36,8 +38,16 @@ def _onednn_helps() -> bool:
         return bool((a @ b - a.double() @ b.double()).abs().max() < _FLOAT32_ERROR)
 
 
-def fast_matmuls(multiplications: int) -> contextlib.AbstractContextManager[None]:
-    """A context for work on the CPU whose largest matmul has this many multiplications."""
-    return (
-        _through_onednn() if multiplications >= WORTHWHILE and _onednn_helps() else contextlib.nullcontext()
-    )
+@functools.cache
+def _by_onednn(op: Any) -> Any:
+    def product(*args: Any, **kwargs: Any) -> Any:
+        with _through_onednn():
+            return op(*args, **kwargs)
+
+    return product
+
+
+def fastest(op: Any, args: Sequence[Any]) -> Any:
+    """`op`, or a function that gives the same for arguments of these sizes, but sooner."""
+    is_large = op in _PRODUCTS and args[-2].numel() * args[-1].shape[-1] >= _WORTHWHILE
+    return _by_onednn(op) if is_large and args[-1].is_cpu and _onednn_helps() else op

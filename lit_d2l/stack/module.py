@@ -61,7 +61,7 @@ class Stack(LightningModule):
                 followed[place] = first_fold.optimization
         self.optimizer = StackOptimizer(followed, self._parameters_in_order)
         self._logbook = Logbook([member.state.metrics for member in members], first.tensors[0].device)
-        self._programs: dict[Any, Callable[..., list[Any]]] = {}
+        self._programs: dict[Any, dict[bool, Callable[..., list[Any]]]] = {}
         self._users: dict[int, str] = {}
         self.logged_by_epoch: set[str] = set()
         self.logged_metrics: dict[str, Any] = {}
@@ -107,10 +107,15 @@ class Stack(LightningModule):
 
     def _run(self, hook: str, part: Part | None, is_last: bool = False) -> list[Any]:
         tensors = part.tensors if part else ()
-        key = hook, is_last, part and part.first, *[(tensor.shape, tensor.stride()) for tensor in tensors]
-        if key not in self._programs:
-            self._programs[key] = self._program(hook, part, is_last)
-        return self._programs[key](*tensors)
+        key = hook, part and part.first, *[(tensor.shape, tensor.stride()) for tensor in tensors]
+        programs = self._programs.setdefault(key, {})
+        if is_last not in programs:
+            entries = self.members[part.first * self._trials if part else 0].step(hook, part).logged.entries
+            is_alike = all(entry.on_epoch for entry in entries)  # any other counts only at the last step
+            programs |= dict.fromkeys(
+                {False, True} if is_alike else {is_last}, self._program(hook, part, is_last)
+            )
+        return programs[is_last](*tensors)
 
     def _steps(self, hook: str, part: Part | None = None, members: slice = slice(None)) -> list[Step]:
         steps = [member.step(hook, part) for member in self.members[members]]

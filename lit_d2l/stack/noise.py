@@ -23,6 +23,7 @@ class Noise:
 
     def __init__(self, seed: int, numbers: Sequence[int], device: torch.device, rank: int = 0) -> None:
         self._seed, self._numbers, self._device, self._rank = seed, numbers, device, rank
+        self._is_cpu = device.type == "cpu"
         self.begin(0)
 
     def begin(self, epoch: int) -> None:
@@ -68,25 +69,31 @@ class Noise:
         Each is cut from 16 random bits, which takes a tenth of the time of torch's own.
         """
         count = math.prod(shape)
-        words = [self._words(fold, site, -(-count // 4)) for fold in folds]
-        bits = (torch.stack(words) if words[1:] else words[0][None]).view(torch.int16)[:, None, :count]
+        words = self._words([self._stream(fold, site) for fold in folds], -(-count // 4))
+        bits = words.view(torch.int16)[..., :count]
         masks = bits.new_empty((len(folds), len(rates.scales), count), dtype=torch.float32)
         torch.ge(bits.float(), rates.thresholds, out=masks)  # which is vectorised only if all types agree
         return masks.to(dtype).mul_(rates.scales).view(len(folds), -1, *shape)
 
-    def _words(self, fold: int, site: int, count: int) -> Tensor:
-        stream: Any = self._streams.get((fold, site))
-        if stream is None:
+    def _stream(self, fold: int, site: int) -> Any:
+        if (fold, site) not in self._streams:
             place = self._seed, Purpose.NOISE, self._numbers[fold], self._epoch, self._rank, site
-            stream = self._streams[fold, site] = (
+            self._streams[fold, site] = (
                 numpy_generator(*place).bit_generator  # several times as fast as torch's
-                if self._device.type == "cpu"
+                if self._is_cpu
                 else torch.Generator(self._device).manual_seed(derive_seed(*place))
             )
-        if self._device.type == "cpu":
-            return torch.from_numpy(stream.random_raw(count).view(np.int64))
-        words = torch.empty(count, dtype=torch.int64, device=self._device)
-        return words.random_(-(2**63), None, generator=stream)
+        return self._streams[fold, site]
+
+    def _words(self, streams: list[Any], count: int) -> Tensor:
+        """`(streams, 1, count)` of 64 random bits each."""
+        if self._is_cpu:
+            drawn = np.concatenate([stream.random_raw(count) for stream in streams])
+            return torch.from_numpy(drawn.view(np.int64).reshape(len(streams), 1, count))
+        words = torch.empty(len(streams), 1, count, dtype=torch.int64, device=self._device)
+        for own, stream in zip(words, streams, strict=True):
+            own.random_(-(2**63), None, generator=stream)
+        return words
 
 
 class Rates:

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
-from lit_d2l.stack.graph import Recorder, Value, is_random, mapped, values_in
+from lit_d2l.stack.graph import Node, Recorder, Value, is_random, mapped, values_in
+from lit_d2l.stack.matmul import fastest
 
 
 class Program:
@@ -21,11 +23,18 @@ class Program:
         self.run: Callable[..., list[Any]] = self._record
 
     def _record(self, *inputs: Tensor) -> list[Any]:
-        recorder = Recorder([*inputs, *self._changing])
+        recorder = _Choosing([*inputs, *self._changing])
         with recorder:
             result = self._function(recorder, *inputs)
         self.run = _Writer(recorder, len(inputs), mapped(recorder.value, result, Tensor)).compiled()
         return result
+
+
+class _Choosing(Recorder):
+    """Even the first run takes the fastest kernels, so that a resumed run rounds as an unbroken one does."""
+
+    def record(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return super().record(fastest(op, args), args, kwargs)
 
 
 class _Source(str):
@@ -33,8 +42,15 @@ class _Source(str):
         return str(self)
 
 
+def _targets(result: Any, made: list[Value]) -> str:
+    if isinstance(result, list | tuple):
+        return f"[{', '.join(_targets(item, made) for item in result)}]"
+    return repr(result) if result in made else "_"
+
+
 class _Writer:
-    """Writes a graph as Python. What depends only on constants is kept, and a chain of views becomes one.
+    """Writes a graph as Python. What depends only on constants is kept, a chain of views becomes one, and
+    a tensor that is not used again stands in for its copy.
 
     torch.fx would write the same, in ten times the time, which is longer than a small model trains.
     """
@@ -43,7 +59,7 @@ class _Writer:
         self._graph, self._tensors, self._outputs = recorder.graph, recorder.tensors, outputs
         self._arguments = self._graph.inputs[:arguments]
         self._held = {*self._graph.inputs[arguments:], *self._graph.constants}
-        self._fixed = {value.root for value in self._graph.constants} - self._graph.written
+        self._returned = {value.root for value in values_in(outputs)}
         self._names: dict[str, Any] = {}
 
     def _bound(self, thing: Any) -> _Source:
@@ -64,36 +80,45 @@ class _Writer:
         offset = f", {value.base}.storage_offset() + {shift}" if shift else ""
         return _Source(f"{value.base}.as_strided({value.shape}, {value.stride}{offset})")
 
-    def compiled(self) -> Callable[..., list[Any]]:
+    def _calls(self) -> list[tuple[Node, list[Value], set[Value]]]:
+        """The nodes that each run needs, with the tensors that they make and those that they use."""
         self._graph.prune(self._outputs)
-        returned = {value.root for value in values_in(self._outputs)}
-        calls: list[list[str]] = []
-        last_use: dict[Value, int] = {}
-        known = set(self._arguments)
+        fixed = {value.root for value in self._graph.constants} - self._graph.written
+        changed, known, calls = self._graph.written | self._returned, {*self._arguments, *self._held}, []
         for node in self._graph.nodes:
-            made = [
-                v for v in values_in(node.result) if v.base is None and v not in known and v not in self._held
-            ]
-            if not (made or node.writes):
-                continue  # a view
-            used = {value.root for value in values_in([node.args, node.kwargs])}
-            is_pure = isinstance(node.op, torch._ops.OpOverload) and not (node.writes or is_random(node.op))
-            if is_pure and used <= self._fixed and all(v not in self._graph.written | returned for v in made):
-                self._fixed.update(made)
-                self._held.update(made)
-                continue
+            made = [value for value in values_in(node.result) if value.base is None and value not in known]
             known.update(made)
-            last_use |= dict.fromkeys([*(used - self._held), *made], len(calls))
-            arguments = [*map(repr, self._spelt(node.args))]
-            arguments += [f"{name}={self._spelt(value)!r}" for name, value in node.kwargs.items()]
-            results = node.result if isinstance(node.result, list | tuple) else None
-            names = (
-                "".join(f"{v if v in made else '_'}, " for v in results) if results else repr(*made or "_")
-            )
-            calls.append([f"{names} = " * bool(made) + f"{self._bound(node.op)}({', '.join(arguments)})"])
-        for value, place in last_use.items():
-            if value not in returned:
-                calls[place].append(f"del {value}")  # so that its memory is used again while it is cached
-        body = [*(line for lines in calls for line in lines), f"return {self._spelt(self._outputs)}"]
-        exec(f"def run({', '.join(map(repr, self._arguments))}):\n    " + "\n    ".join(body), self._names)
+            used = {value.root for value in values_in([node.args, node.kwargs])}
+            is_pure = isinstance(node.op, OpOverload) and not (node.writes or is_random(node.op))
+            if is_pure and used <= fixed and changed.isdisjoint(made):
+                fixed.update(made)
+                self._held.update(made)
+            elif made or node.writes:  # any other is a view
+                calls.append((node, made, used))
+        return calls
+
+    def _line(self, node: Node, made: list[Value], spare: set[Value]) -> str:
+        source = node.args[0] if node.op is torch.ops.aten.clone.default else None
+        if source and source.root in spare and source.stride == node.result.stride:
+            return f"{node.result} = {self._spelt(source)}"
+        arguments = [*map(repr, self._spelt(node.args))]
+        arguments += [f"{name}={self._spelt(value)!r}" for name, value in node.kwargs.items()]
+        function = getattr(node.op, "_op", node.op)  # without its wrapper in Python
+        call = f"{self._bound(function)}({', '.join(arguments)})"
+        return f"{_targets(node.result, made)} = {call}" if made else call
+
+    def compiled(self) -> Callable[..., list[Any]]:
+        calls = self._calls()
+        last_use = {value: node for node, made, used in calls for value in (*made, *used)}
+        lines: list[str] = []
+        own: set[Value] = set()
+        for node, made, used in calls:
+            # A view as another dtype counts as a new tensor, but shares its memory.
+            own = own - used if getattr(node.op, "is_view", False) else own.union(made)
+            ended = [v for v in (*made, *used) if last_use[v] is node and v not in self._returned]
+            lines.append(self._line(node, made, own.intersection(ended)))
+            lines += [f"del {v}" for v in ended if v in own]  # so that its memory is used again while cached
+            own.difference_update(ended)
+        lines.append(f"return {self._spelt(self._outputs)}")
+        exec(f"def run({', '.join(map(repr, self._arguments))}):\n    " + "\n    ".join(lines), self._names)
         return self._names.pop("run")

@@ -126,6 +126,12 @@ class Tracer(Recorder):
             raise Unstackable("draws from a generator of its own")
         if self.deferred and not self.deferred.isdisjoint(map(self.value, values_in(args, Tensor))):
             raise Unstackable("computes with the value of a torchmetrics call")
+        if op is aten.copy_.default and self._fills_new_tensor(*args[:2]):
+            # This is how autograd keeps each gradient. As a clone it is no write, and can often be dropped.
+            self.graph.nodes[-1] = Node(
+                aten.clone.default, (self.value(args[1]),), {}, self.value(args[0]), False
+            )
+            return op(*args, **kwargs)
         result = super().record(op, args, kwargs)
         if isinstance(result, bool | float) and name != "is_same_size":
             raise Unstackable(_READS)
@@ -135,6 +141,15 @@ class Tracer(Recorder):
             view = getattr(aten, op.overloadpacket.__name__[:-1])
             self.graph.nodes[-1] = self.graph.nodes[-1]._replace(op=view, writes=False)
         return result
+
+    def _fills_new_tensor(self, target: Tensor, source: Tensor) -> bool:
+        last = self.graph.nodes[-1] if self.graph.nodes else None
+        is_new = (
+            last is not None
+            and last.op is aten.new_empty_strided.default
+            and last.result is self.value(target)
+        )
+        return is_new and all(getattr(target, a) == getattr(source, a) for a in ("shape", "dtype", "device"))
 
     def lift_numbers(self) -> list[Any]:
         """Replace the scalars that members may differ in by `Number`s, and give their values."""
