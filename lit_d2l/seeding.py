@@ -5,6 +5,7 @@ So no random state needs saving, and a fold draws the same numbers alone as in a
 
 import contextlib
 import enum
+import functools
 import os
 import random
 from collections.abc import Iterator
@@ -40,13 +41,18 @@ def derive_seed(seed: int, purpose: Purpose, *place: int) -> int:
     return int(np.random.SeedSequence([seed, purpose, *place]).generate_state(1)[0])
 
 
+@functools.cache
+def _has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def seed_globally(seed: int, *place: int) -> None:
     """Like `seed_everything`, but it leaves no trace in the environment for later runs to pick up."""
     derived = derive_seed(seed, Purpose.GLOBAL, *place)
     random.seed(derived)
     np.random.seed(derived)
     # `torch.manual_seed` takes a millisecond to queue the seed for devices that may not be there.
-    (torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed)(derived)
+    (torch.manual_seed if _has_gpu() else torch.default_generator.manual_seed)(derived)
 
 
 @contextlib.contextmanager

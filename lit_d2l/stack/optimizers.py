@@ -1,7 +1,8 @@
 """One optimizer for a stack, which follows each member's own optimizer and schedulers."""
 
-import itertools
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,9 @@ from lit_d2l.sliced_optimizer import BY_SLICE, ELEMENT_WISE, LINEAR, SlicedOptim
 from lit_d2l.stack.python_state import Watch
 
 #: The entries of a parameter group that may differ between members, or that say nothing of the update.
-_FREE = {
-    "params",
-    "param_names",
-    "name",
-    "lr",
-    "initial_lr",
-    "max_lr",
-    "min_lr",
-    "fused",
-    "foreach",
-    *BY_SLICE,
-}
+_FREE = {"params", "param_names", "name", "fused", "foreach"}
+_FREE |= {"lr", "initial_lr", "max_lr", "min_lr", *BY_SLICE}
+_is_close = partial(math.isclose, rel_tol=1e-14)
 
 
 class _NoTensors(TorchFunctionMode):
@@ -84,7 +76,7 @@ class Optimization:
         timing = [(c.interval, c.frequency, c.reduce_on_plateau, c.monitor) for c in self.configs]
         return self.kind, groups, timing, [len(group["params"]) for group in self.optimizer.param_groups]
 
-    def advance(self, interval: str, count: int, scores: Mapping[str, float]) -> None:
+    def advance(self, interval: str, count: int, scores: Mapping[str, np.ndarray], member: int) -> None:
         """After the `count`th step of an epoch, or the `count`th epoch, as Lightning does."""
         for config in self.configs:
             if config.interval != interval or count % config.frequency:
@@ -92,14 +84,12 @@ class Optimization:
             if type(scheduler := config.scheduler) is lr_scheduler.LambdaLR:  # in a tenth of its own time
                 scheduler.last_epoch += 1
                 factors = {function: function(scheduler.last_epoch) for function in set(scheduler.lr_lambdas)}
-                for group, rate, function in zip(
-                    self.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
-                ):
-                    group["lr"] = rate * factors[function]
+                for place, group in enumerate(self.optimizer.param_groups):
+                    group["lr"] = scheduler.base_lrs[place] * factors[scheduler.lr_lambdas[place]]
             elif not config.reduce_on_plateau:
-                config.scheduler.step()
+                scheduler.step()
             elif config.monitor in scores:
-                config.scheduler.step(scores[config.monitor])
+                scheduler.step(scores[config.monitor][member])
             elif config.strict:
                 raise Unstackable(f"its scheduler watches {config.monitor!r}, which no step logs")
 
@@ -112,66 +102,67 @@ class StackOptimizer:
     """
 
     def __init__(self, members: Sequence[Optimization], parameters: Sequence[Tensor]) -> None:
-        self._members, self._distinct = members, list(dict.fromkeys(members))
-        self._places = [self._distinct.index(member) for member in members]
-        first, like, waiting = members[0], parameters[0], iter(parameters)
-        self._intervals = {config.interval for config in first.configs}
-        self._is_one_rate = len(self._distinct) == 1 or first.kind not in LINEAR
-        self._is_one_rate |= not first.configs and all(rates == self._rates()[0] for rates in self._rates())
-        groups, self._scales = [], []
-        for place, group in enumerate(first.optimizer.param_groups):
-            own = [member.optimizer.param_groups[place] for member in members]
-            by_slice = {name: _stacked([each.get(name) for each in own], like) for name in BY_SLICE}
-            known = {name: value for name, value in group.items() if name != "param_names"}
-            groups.append({**known, **by_slice, "params": [next(waiting) for _ in group["params"]]})
-            self._scales.append((by_slice["lr_scale"], by_slice["shrink"]))
-        self._groups = [place for place, group in enumerate(groups) if group["params"]]
-        self.optimizer = SlicedOptimizer(first.kind, [groups[place] for place in self._groups])
-        self._like = like
-        self._shares: np.ndarray | None = None
-        self._cycled = [
-            name for name in ("momentum", "betas") if name in groups[0] and "max_momentum" in groups[0]
+        self._distinct = {member: place for place, member in enumerate(members)}
+        self._intervals = {config.interval for config in members[0].configs}
+        kind, waiting = members[0].kind, iter(parameters)
+        by_group = zip(*(member.optimizer.param_groups for member in members), strict=True)
+        self._groups = [
+            _Group(own, [next(waiting) for _ in own[0]["params"]], kind in LINEAR, bool(self._intervals))
+            for own in by_group
+            if own[0]["params"]
         ]
-        self._follow()
-
-    def _rates(self) -> list[list[float]]:
-        return [[float(group["lr"]) for group in each.optimizer.param_groups] for each in self._distinct]
-
-    def _follow(self) -> None:
-        rates, groups = np.array(self._rates())[:, self._groups], self.optimizer.param_groups
-        for name, (group, place) in itertools.product(self._cycled, zip(groups, self._groups, strict=True)):
-            group[name], *others = (each.optimizer.param_groups[place][name] for each in self._distinct)
-            if any(other != group[name] for other in others):
-                raise Unstackable("the schedule gives each trial another momentum")
-        # Capped, or one trial's absurd rate would round the others' shares of it to nothing.
-        tops = rates.max(0) if self._is_one_rate else rates.max(0).clip(max=1.0)
-        for group, top in zip(groups, tops.tolist(), strict=True):
-            group["lr"] = top
-        if self._is_one_rate:
-            if (rates != tops).any():
-                raise Unstackable("the optimizer cannot take a rate for each member")
-            return
-        shares = np.divide(rates, tops, out=np.ones_like(rates), where=tops > 0)
-        # Most schedules keep the ratios.
-        if self._shares is None or (abs(shares - self._shares) > 1e-14 * shares).any():
-            self._shares = shares
-            for group, place, own in zip(
-                groups, self._groups, self._like.new_tensor(shares[self._places].T), strict=True
-            ):
-                scale, shrink = self._scales[place]
-                group["lr_scale"] = own if scale is None else scale * own[:, None]
-                group["shrink"] = None if shrink is None else shrink * own[:, None]
+        self.optimizer = SlicedOptimizer(kind, [group.entries for group in self._groups])
 
     def advance(self, interval: str, count: int, scores: Mapping[str, np.ndarray] | None = None) -> None:
         if interval in self._intervals:
-            for each in self._distinct:
-                place = self._members.index(each) if each.watches else None
-                own = (
-                    {} if place is None else {name: values[place] for name, values in (scores or {}).items()}
-                )
-                with _NoTensors():
-                    each.advance(interval, count, own)
-            self._follow()
+            with _NoTensors():
+                for optimization, member in self._distinct.items():
+                    optimization.advance(interval, count, scores or {}, member)
+            for group in self._groups:
+                group.follow()
+
+
+class _Group:
+    """A parameter group of the stack, which follows the `members`' own.
+
+    Attributes:
+        entries: As the stack's optimizer has them.
+    """
+
+    def __init__(
+        self, members: Sequence[dict[str, Any]], parameters: list[Tensor], is_linear: bool, is_scheduled: bool
+    ) -> None:
+        self._members, self._distinct = members, list({id(own): own for own in members}.values())
+        by_slice = {name: _stacked([own.get(name) for own in members], parameters[0]) for name in BY_SLICE}
+        self.entries = {**members[0], **by_slice, "params": parameters}
+        self.entries.pop("param_names", None)
+        self._scale, self._shrink = by_slice["lr_scale"], by_slice["shrink"]
+        may_differ = len(self._distinct) > 1 if is_scheduled else len({float(g["lr"]) for g in members}) > 1
+        self._has_shares, self._shares = is_linear and may_differ, [math.nan]
+        is_cycled = "max_momentum" in self.entries
+        self._cycled = [name for name in ("momentum", "betas") if is_cycled and name in self.entries]
+        self.follow()
+
+    def follow(self) -> None:
+        """The stack takes the highest rate, and each member its own share of that."""
+        entries, rates = self.entries, [float(own["lr"]) for own in self._distinct]
+        for name in self._cycled:
+            entries[name] = self._members[0][name]
+            if any(own[name] != entries[name] for own in self._distinct):
+                raise Unstackable("the schedule gives each trial another momentum")
+        if not self._has_shares:
+            entries["lr"], *others = set(rates)
+            if others:
+                raise Unstackable("the optimizer cannot take a rate for each member")
+            return
+        # Capped, or one trial's absurd rate would round the others' shares of it to nothing.
+        top = entries["lr"] = min(max(rates), 1.0)
+        shares = [rate / top if top else 1.0 for rate in rates]
+        if not all(map(_is_close, shares, self._shares)):  # most schedules keep the ratios
+            self._shares = shares
+            own = entries["params"][0].new_tensor([g["lr"] / top if top else 1.0 for g in self._members])
+            entries["lr_scale"] = own if self._scale is None else self._scale * own[:, None]
+            entries["shrink"] = None if self._shrink is None else self._shrink * own[:, None]
 
 
 def _stacked(values: list[Any], like: Tensor) -> Any:
