@@ -10,6 +10,7 @@ import torchmetrics
 from lightning import Callback, LightningModule
 from torch import nn, optim
 from torch.nn import functional as F
+from torch.nn.utils import parametrizations
 from torch.optim import lr_scheduler
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import Dataset, TensorDataset
@@ -259,6 +260,21 @@ class Summed(Base):
 
     def training_step(self, batch, _):
         return self.loss(batch) + (0.01 * self.level).sum()
+
+
+@stacked
+class Parametrized(Base):
+    def make(self):
+        net = super().make()
+        parametrizations.spectral_norm(net[0])
+        parametrizations.weight_norm(net[3])
+        return net
+
+
+@alone("parametrizations.spectral_norm can be stacked")
+class NormedByHook(Base):
+    def make(self):
+        return nn.utils.spectral_norm(nn.Linear(6, 3))
 
 
 class Reversed(torch.autograd.Function):

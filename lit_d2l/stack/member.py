@@ -11,6 +11,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import Tensor, nn
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from lit_d2l.batches import Part, Unknown
 from lit_d2l.errors import Unstackable
@@ -30,15 +32,39 @@ _HOOKS = [
 _HOOKS += ["backward", "optimizer_step", "optimizer_zero_grad", "lr_scheduler_step", "log", "log_dict"]
 _HOOKS += ["configure_gradient_clipping", "clip_gradients"]
 _HOOKS += ["training_epoch_end", "validation_epoch_end"]  # which Lightning refuses
+#: These hooks give a layer a new attribute at each step.
+_OLD_NORMS: dict[type, str] = {SpectralNorm: "spectral_norm", WeightNorm: "weight_norm"}
 
 
-def overrides(module: Any, name: str, parent: type = LightningModule) -> bool:
-    return name in vars(module) or getattr(type(module), name, None) is not getattr(parent, name, None)
+def overrides(module: Any, name: str) -> bool:
+    return name in vars(module) or getattr(type(module), name, None) is not getattr(
+        LightningModule, name, None
+    )
 
 
 def call_step(module: Any, hook: str, batch: Any, index: Any) -> Any:
     step = getattr(module, hook)
     return step(batch, index) if is_param_in_hook_signature(step, "batch_idx", min_args=2) else step(batch)
+
+
+def _check_form(module: Any) -> None:
+    """Refuse what shows without running a step."""
+    if hook := next((hook for hook in _HOOKS if overrides(module, hook)), None):
+        raise Unstackable(f"overrides {hook}")
+    if is_param_in_hook_signature(module.training_step, "dataloader_iter", explicit=True):
+        raise Unstackable("takes the loader's iterator")
+    if not module.automatic_optimization:
+        raise Unstackable("does its own optimization")
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise Unstackable("has lazy layers")
+    for layer in module.modules():
+        if vars(layer).get("sparse") is True:
+            raise Unstackable("has sparse gradients")
+        for hook in layer._forward_pre_hooks.values():
+            if name := _OLD_NORMS.get(type(hook)):
+                raise Unstackable(f"uses nn.utils.{name}; nn.utils.parametrizations.{name} can be stacked")
+    if set(map(type, module.state_dict(keep_vars=True).values())) - {Tensor, nn.Parameter}:
+        raise Unstackable("has state that is no plain tensor")
 
 
 @dataclass
@@ -68,20 +94,7 @@ class Member:
 
     def __init__(self, module: Any, trainer: Trainer) -> None:
         """`trainer` is idle, and only tells the precision, the device and the clipping."""
-        if hook := next((hook for hook in _HOOKS if overrides(module, hook)), None):
-            raise Unstackable(f"overrides {hook}")
-        if is_param_in_hook_signature(module.training_step, "dataloader_iter", explicit=True):
-            raise Unstackable("takes the loader's iterator")
-        if not module.automatic_optimization:
-            raise Unstackable("does its own optimization")
-        if any(map(nn.parameter.is_lazy, module.parameters())):
-            raise Unstackable("has lazy layers")
-        if any(getattr(layer, "sparse", None) is True for layer in module.modules()):
-            raise Unstackable("has sparse gradients")
-        if any(
-            type(held) not in (Tensor, nn.Parameter) for held in module.state_dict(keep_vars=True).values()
-        ):
-            raise Unstackable("has state that is no plain tensor")
+        _check_form(module)
         self.module: Any = trainer.precision_plugin.convert_module(module)
         self._trainer = trainer
         if trainer.strategy.root_device.type != "cpu":
@@ -109,10 +122,8 @@ class Member:
         """Take `other`'s record of any step that reads none of the numbers in which the two differ."""
         if self.state.key == other.state.key and self.trained == other.trained:
             pairs = enumerate(zip(self.state.numbers, other.state.numbers, strict=True))
-            self._leader = (
-                other,
-                frozenset(n for n, (own, theirs) in pairs if repr(own[0]) != repr(theirs[0])),
-            )
+            differing = frozenset(n for n, (own, theirs) in pairs if repr(own[0]) != repr(theirs[0]))
+            self._leader = other, differing
 
     def check_schedulers(self) -> None:
         with _blamed_on(type(self.module).__name__):

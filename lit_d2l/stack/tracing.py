@@ -112,6 +112,12 @@ class Tracer(Recorder):
                 each = [[a[n] if isinstance(a, list) else a for a in args] for n in range(len(args[0]))]
                 results = [one(*own, **kwargs) for own in each]
             return None if name.endswith("_") else results
+        if isinstance(target := kwargs.get("out"), Tensor) and torch.Tag.pointwise in tags:  # nor `out=`
+            with self:
+                result = op.overloadpacket(*args, **{key: kwargs[key] for key in kwargs.keys() - {"out"}})
+                if result.shape != target.shape:
+                    raise Unstackable(f"changes a tensor's shape in place ({name})")
+                return target.copy_(result)
         if name == "_nested_tensor_from_mask_left_aligned":
             raise Unstackable("pads with nested tensors; give TransformerEncoder enable_nested_tensor=False")
         if op is aten.lift_fresh.default:  # `torch.tensor` has just made it
@@ -213,12 +219,8 @@ class _Functions(OwnDropout):
 
     def _check_attribute(self, name: str, tensor: Tensor, is_set: bool) -> None:
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        if (
-            name == "grad"
-            and is_parameter
-            and tensor.requires_grad
-            and tensor not in self._tracer.has_gradient
-        ):
+        is_trained = is_parameter and name == "grad" and tensor.requires_grad
+        if is_trained and tensor not in self._tracer.has_gradient:
             raise Unstackable("reads a gradient that an earlier step has left")
         if is_set and (name == "data" or (is_parameter and name != "grad")):
             raise Unstackable(f"sets a tensor's {name}")
