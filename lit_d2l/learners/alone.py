@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require
-from lit_d2l.learners.building import fresh_module, model_of
+from lit_d2l.learners.building import fresh_module, layout_of, model_of
 from lit_d2l.learners.logged_scores import final_logs
 from lit_d2l.learners.member_flags import IN_JOURNAL, JournalIO, member_flags
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
@@ -20,6 +21,7 @@ from lit_d2l.learners.progress import Progress
 from lit_d2l.learners.pruning import Pruner
 from lit_d2l.learners.tracker import Tracker, directions_of
 from lit_d2l.learners.trainers import interruptions, make_trainer, quiet, stack_name
+from lit_d2l.models.blending import FitShares
 from lit_d2l.models.format_1 import take_up
 from lit_d2l.predictors.model import checkpoint_of, restore
 from lit_d2l.recipe import Recipe
@@ -106,7 +108,7 @@ class _Fit(Checkpoint):
         flags = member_flags(recipe, split, journal, self.name if is_one_of_several else None)
         flags["callbacks"].append(self)
         flags["plugins"].append(JournalIO(journal, self.name, saved))
-        with quiet(), interruptions(), self._progress:
+        with quiet(), interruptions(), closing(self._progress):
             make_trainer(recipe, **flags).fit(
                 module, datamodule=fold, ckpt_path=IN_JOURNAL if saved else None
             )
@@ -119,14 +121,20 @@ class _Fit(Checkpoint):
         if len(split.scored) and not self.tracker.diverged[0] and self.tracker.needs_logs:
             member.logged = final_logs(recipe, module, split)
         module.eval()
-        member.model.layout = layout or member.model.observe(next(recipe.data.read_rows(split.train[:32])))
+        member.model.layout = layout or layout_of(member.model, recipe, split)
         with member.model.on(recipe.device):
             (member.held_out,) = predict_rows(recipe, [member.model], split.scored)
         module.trainer = None  # or each fold's would be kept, with its optimizer and data
         return member
 
-    def _save(self, trainer: Trainer) -> None:
-        trainer.save_checkpoint(IN_JOURNAL, weights_only=False)
+    def _save(self, trainer: Any) -> None:
+        """Going on needs no fitted shares, which would take a pass over the validation rows."""
+        callbacks = trainer.callbacks
+        trainer.callbacks = [callback for callback in callbacks if not isinstance(callback, FitShares)]
+        try:
+            trainer.save_checkpoint(IN_JOURNAL, weights_only=False)
+        finally:
+            trainer.callbacks = callbacks
         self._progress.saved()
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
@@ -140,12 +148,8 @@ class _Fit(Checkpoint):
         # Lightning saves at an epoch's end, and only then shows that epoch to a plateau scheduler.
         for config in trainer.lr_scheduler_configs if self._resumed.get("has_finished") is False else ():
             scores, is_due = self.tracker.history[-1], not len(self.tracker.history) % config.frequency
-            if (
-                config.reduce_on_plateau
-                and config.interval == "epoch"
-                and is_due
-                and config.monitor in scores
-            ):
+            watches = config.reduce_on_plateau and config.interval == "epoch"
+            if watches and is_due and config.monitor in scores:
                 module.lr_scheduler_step(config.scheduler, scores[str(config.monitor)][0])
         trainer.should_stop |= self.tracker.has_ended
 

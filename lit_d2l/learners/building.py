@@ -63,24 +63,22 @@ def _sample(recipe: Recipe) -> Any:
 def may_watch(recipe: Recipe) -> bool:
     """Whether the module might act on its validation scores. In doubt, it might."""
     if recipe not in _watchers:
-        module = recipe.prototype
-        watches = not module.automatic_optimization or any(
-            overrides(module, h) for h in _HOOKS_THAT_MAY_WATCH
-        )
-        try:
-            with seeded(recipe.seed):
-                module = module if watches else ready_module(recipe, _sample(recipe))
-                watches = (
-                    watches
-                    or bool(foreign_callbacks(module))
-                    or _holds_plateau(module.configure_optimizers())
-                )
-        except UsageError:
-            watches = False  # which training will raise again, if the flags do not mend it
-        except (Exception, Unstackable):  # it needs a real Trainer before it can say
-            watches = True
-        _watchers[recipe] = watches
+        _watchers[recipe] = _watches(recipe)
     return _watchers[recipe]
+
+
+def _watches(recipe: Recipe) -> bool:
+    module = recipe.prototype
+    if not module.automatic_optimization or any(overrides(module, hook) for hook in _HOOKS_THAT_MAY_WATCH):
+        return True
+    try:
+        with seeded(recipe.seed):
+            module = ready_module(recipe, _sample(recipe))
+            return bool(foreign_callbacks(module)) or _holds_plateau(module.configure_optimizers())
+    except UsageError:
+        return False  # which training will raise again, if the flags do not mend it
+    except (Exception, Unstackable):  # it needs a real Trainer before it can say
+        return True
 
 
 def _holds_plateau(config: Any) -> bool:
@@ -91,10 +89,14 @@ def _holds_plateau(config: Any) -> bool:
     return isinstance(config, ReduceLROnPlateau)
 
 
+def layout_of(model: Model, recipe: Recipe, split: Split) -> Layout:
+    """How the module takes a batch, as a few training rows show."""
+    return model.observe(next(recipe.data.read_rows(split.train[:_SAMPLED_ROWS])))
+
+
 def label_path(recipe: Recipe) -> Any:
     """Where in a batch the module finds its target; None if that cannot be told."""
     with seeded(recipe.seed), contextlib.suppress(Unstackable), torch.no_grad():
         fold = _sample(recipe)
-        model = model_of(ready_module(recipe, fold).eval(), recipe, fold)
-        return model.observe(next(recipe.data.read_rows(fold.split.train))).label
+        return layout_of(model_of(ready_module(recipe, fold).eval(), recipe, fold), recipe, fold.split).label
     return None

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from lit_d2l.data.splitting import Split
-from lit_d2l.learners.building import model_of, ready_module
+from lit_d2l.learners.building import layout_of, model_of, ready_module
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
 from lit_d2l.recipe import Recipe
 from lit_d2l.seeding import seeded
@@ -23,7 +23,7 @@ def solve_exactly(recipe: Recipe, splits: Sequence[Split]) -> Outcome:
         return module
 
     solver = made(first)
-    layout = model_of(solver, recipe, first).observe(next(data.read_rows(splits[0].train[:32])))
+    layout = layout_of(model_of(solver, recipe, first), recipe, splits[0])
     for split in splits:
         model = model_of(solver, recipe, fold := data.fold(split), layout)
         solver.solve(map(model.finished, data.read_rows(split.train)))

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from lightning import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -27,9 +27,8 @@ class Progress:
         self._recipe, self._splits, self._tracker, self._journal = recipe, splits, tracker, journal
         first, last, members = min(s.fold for s in splits), max(s.fold for s in splits), len(tracker.live)
         folds = f"fold {first}" if first == last else f"folds {first}-{last}"
-        self._label = (
-            "training" if members == 1 and not first else f"{folds}, {members} member{'s' * (members > 1)}"
-        )
+        counted = f"{members} member{'s' * (members > 1)}"
+        self._label = "training" if members == 1 and not first else f"{folds}, {counted}"
         self._bar: tqdm | None = None
         self._next_redraw, self._is_urgent = 0.0, False
 
@@ -76,9 +75,6 @@ class Progress:
         ]
         return "  ".join(f"{name} {values[live].mean():.4g}" for name, values in shown[:4])
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: Any) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()

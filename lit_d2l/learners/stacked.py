@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from lit_d2l.batches import Part
 from lit_d2l.data.datasets import BATCH_HOOKS
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import Unstackable, UsageError
-from lit_d2l.learners.building import foreign_callbacks, model_of, ready_module
+from lit_d2l.learners.building import foreign_callbacks, layout_of, model_of, ready_module
 from lit_d2l.learners.logged_scores import final_logs
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
 from lit_d2l.learners.progress import Progress
@@ -72,6 +72,8 @@ class Stacker:
     Args:
         names: What tells each trial, and all of them, from others in the journal.
     """
+
+    _garbage: ClassVar[int] = 0  # the bytes of finished stacks, over all searches and studies
 
     def __init__(
         self,
@@ -138,9 +140,9 @@ class Stacker:
                 Noise(0, [0], self.device),
             )
             watched = (
-                view.evaluation([split.watch], noise.turn).epoch(0) if len(split.watch) else iter([[None]])
+                next(view.evaluation([split.watch], noise.turn).epoch(0))[0] if len(split.watch) else None
             )
-            self._samples[key] = next(view.training(noise.turn).epoch(0))[0], next(watched)[0]
+            self._samples[key] = next(view.training(noise.turn).epoch(0))[0], watched
         return self._samples[key]
 
     def _traits(self, lead: Member) -> tuple[Any, int]:
@@ -187,12 +189,10 @@ class Stacker:
 
         That takes a tenth of a second, and Python may put it off for gigabytes.
         """
-        _garbage[0] += size
-        if _garbage[0] > CPU_BYTES:
-            _garbage[0] = 0 * gc.collect()
-
-
-_garbage = [0]
+        Stacker._garbage += size
+        if Stacker._garbage > CPU_BYTES:
+            Stacker._garbage = 0
+            gc.collect()
 
 
 @contextlib.contextmanager
@@ -228,10 +228,8 @@ class _Training(Callback):
     ) -> None:
         self._stacker, self._outcomes, self._recipe = stacker, outcomes, stacker.recipes[next(iter(outcomes))]
         context, trials = stacker.names
-        self._name, self._journal = (
-            stack_name(group, [context, [trials[n] for n in outcomes]]),
-            stacker.journal,
-        )
+        self._name = stack_name(group, [context, [trials[n] for n in outcomes]])
+        self._journal = stacker.journal
         # Folds of one size lie together, so that their last batches can.
         self._splits = sorted(group, key=lambda split: (len(split.train), len(split.watch)))
         self._places = {split: place for place, split in enumerate(group)}
@@ -289,7 +287,7 @@ class _Training(Callback):
         if self._tracker.has_ended or done == recipe.max_epochs:
             return
         bare = without_flags(recipe, "accelerator", "devices", "deterministic", "benchmark")
-        with quiet(), interruptions(), self._progress:
+        with quiet(), interruptions(), contextlib.closing(self._progress):
             epochs = max(recipe.max_epochs - done, -1)
             trainer = make_trainer(bare, max_epochs=epochs, callbacks=[self], enable_checkpointing=False)
             trainer.fit(stack, _Epochs(self._tracker))
@@ -328,26 +326,19 @@ class _Training(Callback):
         if not (pruner and rung):
             return False
         name, sign = tracker.watched()
-        losses = self._by_trial(
-            np.nan_to_num(sign * tracker.curves()[name], nan=np.inf, posinf=np.inf).min(1)
-        ).mean(0)
+        lowest = np.nan_to_num(sign * tracker.curves()[name], nan=np.inf, posinf=np.inf).min(1)
+        losses = self._by_trial(lowest).mean(0)
         # A trial that diverged stays, to be reported as that.
         stays = pruner.survivors(rung, losses, self._name) | self._by_trial(tracker.diverged).any(0)
-        self._pruned |= {
-            n: sign * loss
-            for n, loss, kept in zip(self._alive, losses.tolist(), stays, strict=True)
-            if not kept
-        }
+        self._pruned |= {self._alive[n]: sign * losses[n].item() for n in np.flatnonzero(~stays)}
         return not stays.all()
 
     def _save(self) -> dict[str, Any]:
         own = {**self._stack.progress(), "best": self._best, "tracker": self._tracker.state_dict()}
         saved = {**mapped(torch.clone, own, Tensor), "members": self._keys, "pruned": dict(self._pruned)}
         if len(self._keys) == 1:  # so that the last.ckpt of a fit opens as a model too
-            fold, latest = (
-                self._stacker.folds[self._splits[0]],
-                {n: t[0] for n, t in saved["weights"].items()},
-            )
+            fold = self._stacker.folds[self._splits[0]]
+            latest = {name: tensor[0] for name, tensor in saved["weights"].items()}
             saved["state_dict"] = {**self._stack.members[0].module.state_dict(), **latest}
             saved |= {type(fold).__qualname__: state} if (state := fold.state_dict()) else {}
         self._journal.put(self._name, saved)
@@ -368,12 +359,10 @@ class _Training(Callback):
         records, layout = tracker.records(), None
         outcomes = [list(self._outcomes.values())[n] for n in self._alive]
         for place, split in enumerate(splits):
-            numbers, fold = (
-                range(place * len(outcomes), (place + 1) * len(outcomes)),
-                self._stacker.folds[split],
-            )
+            fold = self._stacker.folds[split]
+            numbers = range(place * len(outcomes), (place + 1) * len(outcomes))
             models = [model_of(stack.members[n].module.eval(), recipe, fold) for n in numbers]
-            layout = layout or models[0].observe(next(recipe.data.read_rows(split.train[:32])))
+            layout = layout or layout_of(models[0], recipe, split)
             for model in models:
                 model.layout, model.module.trainer = layout, None
                 for callback in as_list(model.module.configure_callbacks()) if len(split.watch) else ():
