@@ -40,11 +40,8 @@ class Unknown:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:  # which `isinstance` asks for
         asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        return (
-            Unknown
-            if asker in ("lit_d2l", "torch", "lightning", *sys.stdlib_module_names)
-            else self._refuse()
-        )
+        is_library = asker in ("lit_d2l", "torch", "lightning") or asker in sys.stdlib_module_names
+        return Unknown if is_library else self._refuse()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

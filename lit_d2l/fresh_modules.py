@@ -75,11 +75,8 @@ def _from_constructor(model: LightningModule, made: nn.Module) -> set[str]:
                 own |= dict(layer.named_buffers(prefix, recurse=False))
         return {name for name, tensor in own.items() if name in drawn and tensor.shape == drawn[name].shape}
     # A tensor's version counts the times that it was written to.
-    return {
-        n
-        for n, p in own.items()
-        if n in drawn and p._version <= drawn[n]._version and _look_alike(p, drawn[n])
-    }
+    unwritten = (name for name, p in own.items() if name in drawn and p._version <= drawn[name]._version)
+    return {name for name in unwritten if _look_alike(own[name], drawn[name])}
 
 
 def _guessed(model: LightningModule) -> Blueprint:
@@ -147,9 +144,8 @@ def _orthogonal_gain(parameter: Tensor) -> float:
 def _unlearned(module: nn.Module, redrawn: set[str]) -> nn.Module:
     for name, parameter in _trainable(module).items():
         parameter.grad = None
-        if name in redrawn or len(parameter.unique()) <= min(
-            3, parameter.numel() // 2 or 1
-        ):  # zeros, an identity
+        is_pattern = len(parameter.unique()) <= min(3, parameter.numel() // 2 or 1)  # zeros, an identity
+        if name in redrawn or is_pattern:
             continue
         if gain := _orthogonal_gain(parameter):
             nn.init.orthogonal_(parameter, gain)

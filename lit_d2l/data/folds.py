@@ -27,11 +27,8 @@ class FoldView:
         self._statistics = {k: t.to(device) for k, t in join_folds([f.statistics for f in folds]).items()}
         self._x, self._y = rows.on(device)
         self._width, self._first_rows = self._data.task.inputs, None
-        if (
-            self._data.scaling.is_costly
-            and not briefly
-            and 4 * len(folds) * len(rows) * self._width <= KEPT_BYTES
-        ):
+        is_small = 4 * len(folds) * len(rows) * self._width <= KEPT_BYTES
+        if self._data.scaling.is_costly and is_small and not briefly:
             x, y = self._finish(*(raw.expand(len(folds), *raw.shape) for raw in (self._x, self._y)))
             self._x, self._y = x.flatten(0, 1), y.flatten(0, 1)
             self._first_rows = torch.arange(len(folds), device=device).unsqueeze(1) * len(rows)

@@ -66,8 +66,6 @@ class JournalIO(TorchCheckpointIO):
         self._journal.put(self._name, copy.deepcopy(kept))
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return (
-            copy.deepcopy(self._saved)
-            if str(path) == IN_JOURNAL
-            else super().load_checkpoint(path, *args, **kwargs)
-        )
+        if str(path) == IN_JOURNAL:
+            return copy.deepcopy(self._saved)
+        return super().load_checkpoint(path, *args, **kwargs)

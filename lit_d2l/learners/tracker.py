@@ -116,15 +116,11 @@ class Tracker:
 
     def records(self) -> list[tuple[Curves, int, int]]:
         """Each member's curves, its epochs, and the epoch that its delivered weights are from."""
-        curves, pairs = self.curves(), zip(self.epochs.tolist(), self.best_epoch.tolist(), strict=True)
-        return [
-            (
-                {name: curve[member, :epochs] for name, curve in curves.items()},
-                max(epochs, 1),
-                best or max(epochs, 1),
-            )
-            for member, (epochs, best) in enumerate(pairs)
-        ]
+        curves, records = self.curves(), []
+        for member, epochs in enumerate(self.epochs.tolist()):
+            own = {name: curve[member, :epochs] for name, curve in curves.items()}
+            records.append((own, max(epochs, 1), self.best_epoch[member].item() or max(epochs, 1)))
+        return records
 
     def state_dict(self) -> dict[str, Any]:
         """Every tensor here has a first axis of members."""

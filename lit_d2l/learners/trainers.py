@@ -70,13 +70,9 @@ def without_collecting() -> Iterator[None]:
 
 
 def as_list(value: Any) -> list[Any]:
-    return (
-        []
-        if value is None
-        else list(value)
-        if isinstance(value, Sequence) and not isinstance(value, str)
-        else [value]
-    )
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def make_trainer(recipe: Recipe, **overrides: Any) -> Trainer:

@@ -194,10 +194,7 @@ class SmallModel(LightningModule, Preferences):
         if self.task.classify:
             smoothing = self.hparams["label_smoothing"] if self.training else 0.0
             return F.cross_entropy(outputs, y.flatten().long(), label_smoothing=smoothing)
-        y, knee = (
-            y.reshape(outputs.shape).to(outputs.dtype if outputs.itemsize >= 4 else torch.float32),
-            self.hparams["huber"],
-        )
+        y, knee = y.reshape(outputs.shape).to(widened(outputs).dtype), self.hparams["huber"]
         if not (knee and self.training):
             return F.mse_loss(outputs, y)
         return pseudo_huber((outputs - y).square(), knee**-2).mean()
@@ -249,15 +246,8 @@ class SmallModel(LightningModule, Preferences):
         return [least_squares.LeastSquares()] if self.hparams["solver"] == "exact" else []
 
     def solve(self, batches: Iterable[Any]) -> None:
-        own = [
-            name
-            for name in _SHAPE_TRAINING
-            if not getattr(type(self), name).__module__.startswith(__package__)
-        ]
-        require(
-            not own,
-            f"model.solver exact would skip your {' and '.join(own)}; use the gradient solver",
-        )
+        own = [n for n in _SHAPE_TRAINING if not getattr(type(self), n).__module__.startswith(__package__)]
+        require(not own, f"model.solver exact would skip your {' and '.join(own)}; use the gradient solver")
         layers = linear_layers(self)
         require(
             len(layers) == 1, "model.solver exact fits a net of one linear layer; use the gradient solver"
@@ -279,21 +269,17 @@ class SmallModel(LightningModule, Preferences):
                 by_row = BY_ROW[name](outputs.float().softmax(1), y.flatten().long(), task)
                 self.log(f"{stage}/{name}", by_row.mean(), prog_bar=True, sync_dist=True)
         elif self.metric in BY_ROW:
-            values = outputs if outputs.itemsize >= 4 else outputs.float()
+            values = widened(outputs)
             self.score(stage, self._in_target_units(values), self._in_target_units(y.reshape(values.shape)))
 
     def score(self, stage: str, values: Tensor, targets: Tensor) -> None:
         """Log the metric of a batch of numbers, which are in the target's own units."""
-        if self.metric not in ROOTED:
-            self.log(
-                f"{stage}/{self.metric}",
-                BY_ROW[self.metric](values, targets, self.task).mean(),
-                sync_dist=True,
-            )
-            return
-        errors = BY_ROW[self.metric](values, targets, self.task).sqrt()
-        self.rmse.update(errors, torch.zeros_like(errors))  # a mean of the batches' roots would be wrong
-        self.log(f"{stage}/{self.metric}", self.rmse, prog_bar=True)
+        name, by_row = f"{stage}/{self.metric}", BY_ROW[self.metric](values, targets, self.task)
+        if self.metric in ROOTED:  # a mean of the batches' roots would be wrong
+            self.rmse.update(by_row.sqrt(), torch.zeros_like(by_row))
+            self.log(name, self.rmse, prog_bar=True)
+        else:
+            self.log(name, by_row.mean(), sync_dist=True)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self.evaluate("val", batch)
@@ -329,6 +315,11 @@ class SmallModel(LightningModule, Preferences):
     @property
     def anneals(self) -> bool:
         return self.hparams["schedule"] in NEEDS_LENGTH
+
+
+def widened(outputs: Tensor) -> Tensor:
+    """Losses and scores are taken in float32 or more, whatever the net computes in."""
+    return outputs if outputs.itemsize >= 4 else outputs.float()
 
 
 def pseudo_huber(squares: Tensor, sharpness: Any) -> Tensor:

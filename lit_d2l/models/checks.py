@@ -27,11 +27,7 @@ _RANGES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
     (("dropout", "input_dropout", "label_smoothing"), "from 0 to 1", lambda value: 0 <= value <= 1),
     (("momentum", "betas"), "at least 0 and below 1", lambda value: 0 <= value < 1),
     (("schedule_factor",), "above 0 and at most 1", lambda value: 0 < value <= 1),
-    (
-        ("width", "schedule_epochs"),
-        "a whole number from 1",
-        lambda n: isinstance(n, Integral) and int(n) >= 1,
-    ),
+    (("width", "schedule_epochs"), "a whole number from 1", lambda n: isinstance(n, Integral) and int(n) > 0),
     (("depth",), "a whole number from 0", lambda n: isinstance(n, Integral) and int(n) >= 0),
 ]
 _MAY_BE_LISTS = ("dropout", "width", "betas")

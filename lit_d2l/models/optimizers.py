@@ -53,10 +53,8 @@ def scheduled(optimizer: optim.Optimizer, settings: Settings, trainer: Trainer) 
             0 <= steps < math.inf,
             f"model.schedule {name} must know the length of training; set trainer.max_steps",
         )
-        config = {
-            "scheduler": lr_scheduler.LambdaLR(optimizer, lambda step: shape(step, max(steps, 1))),
-            "interval": "step",
-        }
+        scheduler = lr_scheduler.LambdaLR(optimizer, lambda step: shape(step, max(steps, 1)))
+        config = {"scheduler": scheduler, "interval": "step"}
     return {"optimizer": optimizer, "lr_scheduler": config}
 
 

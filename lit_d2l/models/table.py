@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_d2l.errors import require, suggest
-from lit_d2l.models.base import SmallModel, pseudo_huber
+from lit_d2l.models.base import SmallModel, pseudo_huber, widened
 from lit_d2l.models.blending import FitShares
 from lit_d2l.models.checks import check_settings
 from lit_d2l.models.layers import Activation, Init, Settings, perceptron, weights_of
@@ -140,11 +140,8 @@ class TableModel(SmallModel):
         settings, variants = self.hparams, self.variants()
         if settings["solver"] == "exact":
             return perceptron([], nn.Linear(inputs, outputs, settings["bias"]), settings)
-        return TableNet(
-            variants,
-            self.task,
-            settings["shares"] if isinstance(settings["shares"], list) else [1] * len(variants),
-        )
+        shares = settings["shares"] if isinstance(settings["shares"], list) else [1] * len(variants)
+        return TableNet(variants, self.task, shares)
 
     def build(self, task: Task) -> None:
         super().build(task)
@@ -162,24 +159,21 @@ class TableModel(SmallModel):
     def _has_variants(self) -> bool:
         return isinstance(self.net, TableNet)
 
-    def _norms(self) -> Tensor:
-        squares = [weight.square().sum((1, 2), keepdim=True) for weight in self.weights]
-        return torch.stack(squares).sum(0).sqrt()
-
     def weight_norm(self) -> Tensor:
-        """The variants' mean."""
-        is_by_variant = self._has_variants and len(self.weights) == len(weights_of(self.net))
-        return self._norms().mean() if is_by_variant else super().weight_norm()
+        """The variants' mean, unless a subclass has added weights that belong to none of them."""
+        own = weights_of(self.net)
+        return (
+            _norms(own).mean()
+            if self._has_variants and len(own) == len(self.weights)
+            else super().weight_norm()
+        )
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         """Each variant trains on its own loss, as if it were alone."""
-        own = [
-            name for name in ("forward", "loss") if getattr(type(self), name) is not getattr(SmallModel, name)
-        ]
-        if not self._has_variants or own:  # a subclass's forward or loss is for the blend
+        is_plain = type(self).forward is SmallModel.forward and type(self).loss is SmallModel.loss
+        if not (self._has_variants and is_plain):  # a subclass's forward or loss is for the blend
             return super().training_step(batch, batch_idx)
-        outputs, y = self.net.each(self.as_input(batch[0])), batch[1]
-        outputs = outputs if outputs.itemsize >= 4 else outputs.float()
+        outputs, y = widened(self.net.each(self.as_input(batch[0]))), batch[1]
         if self.task.classify:
             targets: Any = F.one_hot(y.flatten().long(), self.task.outputs).T.to(outputs.dtype)
             if self.smoothing is not None:
@@ -187,9 +181,8 @@ class TableModel(SmallModel):
             total = (outputs.log_softmax(1) * targets).sum() / -len(y)
         else:
             squares = (outputs - y.reshape(len(y), -1).T).square()
-            total = (
-                squares if self.sharpness is None else pseudo_huber(squares, self.sharpness)
-            ).sum() / y.numel()
+            losses = squares if self.sharpness is None else pseudo_huber(squares, self.sharpness)
+            total = losses.sum() / y.numel()
         self.log("train/loss", total / len(outputs), on_step=False, on_epoch=True, sync_dist=True)
         return total + self.penalty()
 
@@ -197,9 +190,10 @@ class TableModel(SmallModel):
         if not self._has_variants:
             return super().penalty()
         total = self.net.penalty()
-        for weight in self.weights:
-            total = total if self.l1 is None else total + (self.l1 * weight.abs()).sum()
-            total = total if self.l2 is None else total + (self.l2 / 2 * weight.square()).sum()
+        if self.l1 is not None:
+            total = total + sum((self.l1 * weight.abs()).sum() for weight in self.weights)
+        if self.l2 is not None:
+            total = total + sum((self.l2 / 2 * weight.square()).sum() for weight in self.weights)
         return total
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -207,7 +201,7 @@ class TableModel(SmallModel):
             super().on_train_batch_end(outputs, batch, batch_idx)
         elif self.per_bound is not None:
             with torch.no_grad():
-                excess = (self._norms() * self.per_bound).clamp(min=1)
+                excess = (_norms(self.weights) * self.per_bound).clamp(min=1)
                 for weight in self.weights:
                     weight /= excess
 
@@ -283,6 +277,11 @@ class TableModel(SmallModel):
             for trial in ranked[:_TRIALS_IN_BLEND]
         ]
         return {"model.variants": [*self._own_settings(self.hparams["variants"]), *best]}
+
+
+def _norms(weights: list[Tensor]) -> Tensor:
+    """Each variant's, as `(variants, 1, 1)`."""
+    return torch.stack([weight.square().sum((1, 2), keepdim=True) for weight in weights]).sum(0).sqrt()
 
 
 def _overriding(given: Settings, variant: Settings) -> Settings:

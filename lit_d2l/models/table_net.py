@@ -107,10 +107,8 @@ class TableNet(nn.Module):
         super().__init__()
         settings, count, self.classify = variants[0], len(variants), task.classify
         columns = torch.tensor(task.columns) if task.columns else torch.arange(task.inputs)
-        widths, rates = (
-            [task.inputs, *hidden_widths(settings)],
-            [variant["input_dropout"] for variant in variants],
-        )
+        widths = [task.inputs, *hidden_widths(settings)]
+        rates = [variant["input_dropout"] for variant in variants]
         self.input_scale = nn.Parameter(torch.ones(count, 1, task.inputs))
         self.column_scale = nn.Parameter(torch.ones(count, 1, int(columns.max()) + 1))
         self.dropout = Dropouts(rates) if any(rates) else None
@@ -163,9 +161,8 @@ class TableNet(nn.Module):
 
     def penalty(self) -> Tensor:
         """The L1 penalties on the scales, summed over the variants."""
-        return (self.input_l1 * self.input_scale.abs()).sum() + (
-            self.column_l1 * self.column_scale.abs()
-        ).sum()
+        of_inputs = (self.input_l1 * self.input_scale.abs()).sum()
+        return of_inputs + (self.column_l1 * self.column_scale.abs()).sum()
 
     def each(self, x: Tensor) -> Tensor:
         """`(rows, ...)` to every variant's own `(variants, outputs, rows)`."""

@@ -23,6 +23,7 @@ _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 #: They read nothing of their first argument but its shape.
 _BY_SHAPE = {aten.ones_like, aten.zeros_like, aten.empty_like, aten.full_like, aten.new_zeros, aten.new_ones}
 _BY_SHAPE |= {aten.new_empty, aten.new_full, aten.rand_like, aten.randn_like, aten.randint_like}
+_PRODUCTS = (aten.mm.default, aten.addmm.default)
 _FILLS = {aten.bernoulli_, aten.normal_, aten.uniform_, aten.exponential_, aten.random_}
 _NO_MASK = object()
 
@@ -32,6 +33,10 @@ class Many:
     """A tensor whose first axis has an entry for each member, or for each fold."""
 
     tensor: Tensor
+
+
+def _bare(value: Any) -> Any:
+    return value.tensor if isinstance(value, Many) else value
 
 
 class Batcher:
@@ -85,16 +90,14 @@ class Batcher:
         for value, made in zip(node.result, result, strict=True) if is_list else [(node.result, result)]:
             if not isinstance(value, Value) or value in self.values:
                 continue
-            if made is not _NO_MASK and (tensor := getattr(made, "tensor", made)).dtype != value.dtype:
+            if made is not _NO_MASK and (tensor := _bare(made)).dtype != value.dtype:
                 made = Many(tensor.to(value.dtype)) if isinstance(made, Many) else tensor.to(value.dtype)
             self.values[value] = self._own_copy(made, value) if value in self._graph.written else made
 
     def _own_copy(self, made: Any, value: Value) -> Any:
         """What will be written to needs memory for each member, laid out as its views expect."""
-        tensor, size = (
-            self.by_member(made),
-            1 + sum((n - 1) * s for n, s in zip(value.shape, value.stride, strict=True)),
-        )
+        tensor = self.by_member(made)
+        size = 1 + sum((length - 1) * step for length, step in zip(value.shape, value.stride, strict=True))
         return self.of(tensor.new_empty_strided(tensor.shape, (max(size, 1), *value.stride)).copy_(tensor))
 
     def _apply(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -113,29 +116,24 @@ class Batcher:
             op, args = packet, (args[0], self._as_tensor(args[1], args[0], node.args[0].dtype), *args[2:])
         op = aten.reshape.default if op in _RESHAPES else op
         many = values_in([args, kwargs], Many)
+        has_rule = packet in images.RULES and len(node.args[0].shape) == 4 and not kwargs
         if (
-            packet in images.RULES
-            and len(node.args[0].shape) == 4
-            and not kwargs
+            has_rule
             and (many or self.count == 1)
+            and (result := images.RULES[packet](self, op, *args)) is not None
         ):
-            folded = images.RULES[packet](self, op, *args)
-            if folded is not None:
-                return folded
+            return result
         if not many:
             return op(*args, **kwargs)
-        if (
-            op in (aten.mm.default, aten.addmm.default)
-            and not kwargs
-            and all(isinstance(a, Many) for a in args[-2:])
-        ):
+        if op in _PRODUCTS and not kwargs and all(isinstance(factor, Many) for factor in args[-2:]):
             return self._product(*args)
-        is_by_member = any(len(one.tensor) == self.count for one in many)
         if torch.Tag.pointwise in getattr(node.op, "tags", ()) and not (kwargs or node.writes):
-            dtypes = {getattr(t, "tensor", t).dtype for t in values_in(args, Many | Tensor)}
+            dtypes = {_bare(t).dtype for t in values_in(args, Many | Tensor)}
             if isinstance(node.result, Value) and len(dtypes) == 1:
                 return self._pointwise(op, args, len(node.result.shape))
+        return self._vmapped(op, args, kwargs, many)
 
+    def _vmapped(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], many: list[Many]) -> Any:
         def call(*tensors: Tensor) -> Any:
             given = dict(zip(many, tensors, strict=True))
             own_args, own_kwargs = mapped(given.__getitem__, (args, kwargs), Many)
@@ -143,12 +141,11 @@ class Batcher:
             return values_in(results, Tensor)
 
         results: list[Any] = []
+        is_by_member = any(len(one.tensor) == self.count for one in many)
         try:
-            tensors = iter(
-                torch.vmap(call)(*(self.by_member(one) if is_by_member else one.tensor for one in many))
-            )
+            tensors = iter(torch.vmap(call)(*(self.by_member(a) if is_by_member else a.tensor for a in many)))
         except RuntimeError as error:
-            name = getattr(packet, "__name__", op)
+            name = getattr(op, "__name__", "").partition(".")[0]
             raise Unstackable(f"a step uses {name} in a way that torch cannot run side by side") from error
         return mapped(lambda _: Many(next(tensors)), results[0], Tensor)
 
@@ -167,9 +164,7 @@ class Batcher:
         is_whole = all(type(number) is int for number in numbers.each)
         dtype = dtype if dtype.is_floating_point else torch.int64 if is_whole else torch.get_default_dtype()
         with self._recorder.paused():
-            return Many(
-                torch.tensor(numbers.each, dtype=dtype, device=getattr(beside, "tensor", beside).device)
-            )
+            return Many(torch.tensor(numbers.each, dtype=dtype, device=_bare(beside).device))
 
     def _product(self, *args: Any) -> Many:
         """Where a fold's trials share one factor, the others go end to end into a single matmul."""
@@ -206,7 +201,7 @@ class Batcher:
             raise Unstackable("a rate of dropout is not from 0 to 1")
         if rates != rates[: self._trials] * len(self._folds) and rates[1:]:
             raise Unstackable("its dropout differs from fold to fold")
-        tensor, noise = getattr(like, "tensor", like), self._noise
+        tensor, noise = _bare(like), self._noise
         assert noise is not None
         with self._recorder.paused():
             own = Rates(rates[: self._trials], tensor.dtype, tensor.device)
@@ -224,10 +219,7 @@ class Batcher:
         is_by_member = any(isinstance(one, _Numbers) or len(one.tensor) == self.count for one in own)
         copies, folds = self._trials if is_by_member else 1, self._folds
         leaves = values_in([args, kwargs], Many | _Numbers | Tensor)
-        given = [
-            self.by_member(x) if is_by_member and isinstance(x, Many) else getattr(x, "tensor", x)
-            for x in leaves
-        ]
+        given = [self.by_member(x) if is_by_member and isinstance(x, Many) else _bare(x) for x in leaves]
         are_own = [not isinstance(leaf, Tensor) for leaf in leaves]
         form = mapped(lambda _: ..., (args, kwargs), Many | _Numbers | Tensor)
 
@@ -262,13 +254,10 @@ class Batcher:
 
     def _blank(self, given: Any, like: Value) -> Tensor:
         """One member's tensor as it was laid out, which decides where each random number lands."""
-        tensor = getattr(given, "tensor", given)
         with self._recorder.paused():
-            return (
-                tensor.new_empty(like.shape)
-                if 0 in like.stride
-                else tensor.new_empty_strided(like.shape, like.stride)
-            )
+            if 0 in like.stride:
+                return _bare(given).new_empty(like.shape)
+            return _bare(given).new_empty_strided(like.shape, like.stride)
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,10 +53,8 @@ class Call:
 
     def run(self, metrics: Sequence[Any], tensors: dict[Value, Tensor], method: str | None = None) -> Any:
         args, kwargs = mapped(tensors.__getitem__, self.arguments, Value)
-        is_method = isinstance(self.target, int)
-        return (getattr(metrics[self.target], method or self.method) if is_method else self.target)(
-            *args, **kwargs
-        )
+        function = getattr(metrics[self.target], method or self.method) if self.method else self.target
+        return function(*args, **kwargs)
 
 
 class Logged:
@@ -74,10 +72,8 @@ class Logged:
     def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
         options |= zip(("prog_bar", "logger", "on_step", "on_epoch", "reduce_fx"), args, strict=False)
         on_epoch = not self._is_training if options.get("on_epoch") is None else options["on_epoch"]
-        reduction, rows = (
-            _REDUCTIONS.get(options.get("reduce_fx", "mean")),
-            options.get("batch_size") or self._rows,
-        )
+        reduction = _REDUCTIONS.get(options.get("reduce_fx", "mean"))
+        rows = options.get("batch_size") or self._rows
         if not (reduction and isinstance(rows, int) and (on_epoch or self._is_training)):
             raise Unstackable(f"logs {name!r} as neither a mean nor a sum over the epoch")
         entry = Entry(name, rows if reduction == "mean" else None, on_epoch)
@@ -93,10 +89,9 @@ class Logged:
         else:
             raise Unstackable(f"logs {name!r}, which is no single number")
         self.entries = [other for other in self.entries if other.on_epoch or other.name != name] + [entry]
-        if on_epoch and options.get("on_step", None) in (True, *[None] * self._is_training):
-            self.entries.append(
-                Entry(**{**vars(entry), "name": f"{name}_epoch"})
-            )  # as Lightning names it too
+        on_step = self._is_training if options.get("on_step") is None else options["on_step"]
+        if on_epoch and on_step:  # Lightning then gives it this name too
+            self.entries.append(replace(entry, name=f"{name}_epoch"))
 
     def _place(self, metric: Any) -> int:
         place = next((n for n, own in enumerate(self._metrics) if own is metric), None)
@@ -200,9 +195,8 @@ class Logbook:
             for page, tensors in self._noted
             if page.members.start <= first < page.members.stop
         ]
-        if all(page.is_row_wise and page.form == batches[0][0].form for page, _ in batches) and _are_alike(
-            batches
-        ):
+        is_row_wise = all(page.is_row_wise and page.form == batches[0][0].form for page, _ in batches)
+        if is_row_wise and _are_alike(batches):
             page, joined = batches[0][0], zip(*(tensors for _, tensors in batches), strict=True)
             batches = [(page, [torch.cat(parts, 1) if parts[1:] else parts[0] for parts in joined])]
             if scores := self._side_by_side(*batches[0]):
@@ -219,15 +213,18 @@ class Logbook:
         key = page.form, *((tensor.shape, tensor.stride()) for tensor in tensors)
         if key not in self._programs:
             self._programs[key] = _stacked_replay(self._metrics[0], page, tensors)
-        program = self._programs[key]
-        names = [entry.name for entry in page.entries if entry.metric is not None]
-        return (
-            None if program is None else dict(zip(dict.fromkeys(names), program.run(*tensors), strict=True))
-        )
+        if (program := self._programs[key]) is None:
+            return None
+        return dict(zip(page.metrics, program.run(*tensors), strict=True))
 
 
 class Page:
-    """What one program adds to the logbook at each step, for some members."""
+    """What one program adds to the logbook at each step, for some members.
+
+    Attributes:
+        metrics: The place among the module's metrics of each that is logged, by the name of its entry.
+        calls: Those into torchmetrics that the entries depend on.
+    """
 
     def __init__(self, logged: Logged, members: slice, is_last: bool, metrics: Sequence[Any]) -> None:
         self.members = members
@@ -235,27 +232,17 @@ class Page:
         self.entries = [
             e for e in logged.entries if e.on_epoch or (is_last and (e.metric is None or has_values))
         ]
-        self.metrics = {entry.metric for entry in self.entries if entry.metric is not None}
-        results = {entry.result[0] for entry in self.entries if entry.result}
-        read = [metrics[entry.metric] for entry in self.entries if entry.metric is not None]
-        self.calls = {
-            place: call
-            for place, call in enumerate(logged.calls)
-            if place in results
-            or (
-                isinstance(call.target, int)
-                and any(m is r for m in metrics[call.target].modules() for r in read)
-            )
-        }
+        self.metrics = {entry.name: entry.metric for entry in self.entries if entry.metric is not None}
+        self.results = {entry.result[0] for entry in self.entries if entry.result}
+        read = {id(metrics[place]) for place in self.metrics.values()}
+        feeding = {n for n, metric in enumerate(metrics) if not read.isdisjoint(map(id, metric.modules()))}
+        self.calls = {n: c for n, c in enumerate(logged.calls) if n in self.results or c.target in feeding}
         self.arguments: list[Value] = values_in([call.arguments for call in self.calls.values()])
-        owners = [metrics[call.target] for call in self.calls.values() if isinstance(call.target, int)]
+        owners = [metrics[call.target] for call in self.calls.values() if call.method]
         kinds = [type(m).__module__ for owner in owners for m in owner.modules() if isinstance(m, Metric)]
-        self.is_row_wise = not results and all(kind.startswith(_ROW_WISE) for kind in kinds)
+        self.is_row_wise = not self.results and all(kind.startswith(_ROW_WISE) for kind in kinds)
         self.classifies = any("classification" in kind for kind in kinds)
-        self.form = repr(
-            [(n, c.target) for n, c in self.calls.items()]
-            + [e.name for e in self.entries if e.metric is not None]
-        )
+        self.form = repr([[(n, call.target) for n, call in self.calls.items()], *self.metrics])
 
 
 def _are_alike(batches: list[tuple[Page, list[Tensor]]]) -> bool:
@@ -273,36 +260,32 @@ def _are_alike(batches: list[tuple[Page, list[Tensor]]]) -> bool:
 def _replayed(metrics: Sequence[Any], batches: list[tuple[Page, list[Tensor]]]) -> dict[str, Tensor]:
     """One member's totals of what comes from torchmetrics."""
     totals: dict[str, Any] = {}
-    computed = {}
+    computed: dict[str, int] = {}
     for page, tensors in batches:
-        given, wanted = (
-            dict(zip(page.arguments, tensors, strict=True)),
-            {e.result[0] for e in page.entries if e.result},
-        )
+        given = dict(zip(page.arguments, tensors, strict=True))
         results = {
-            n: call.run(metrics, given, None if n in wanted else "update") for n, call in page.calls.items()
+            n: c.run(metrics, given, None if n in page.results else "update") for n, c in page.calls.items()
         }
         for entry in page.entries:
             if entry.result:
                 value = values_in(results[entry.result[0]], Tensor)[entry.result[1]]
                 totals[entry.name] = totals.get(entry.name, 0) + value.double() * (entry.rows or 1)
-            elif entry.metric is not None:
-                computed[entry.name] = metrics[entry.metric]
+        computed |= page.metrics
     for collection in (metric for metric in metrics if isinstance(metric, MetricCollection)):
         collection.items(copy_state=False)  # only now do the metrics of a group get its state
-    totals |= {name: metric.compute() for name, metric in computed.items()}
+    totals |= {name: metrics[place].compute() for name, place in computed.items()}
     for metric in metrics:
         metric.reset()
     return totals
 
 
 def _stacked_replay(metrics: Sequence[Any], page: Page, tensors: list[Tensor]) -> Program | None:
+    if any(isinstance(metric, MetricCollection) for metric in metrics):
+        return None
     inputs = [tensor[0].clone() for tensor in tensors]
     tracer, own = Tracer(inputs), [metric.clone() for metric in metrics]
     tracer.known = values_in([[vars(m) for m in metric.modules()] for metric in own], Tensor)
     try:
-        if any(isinstance(metric, MetricCollection) for metric in metrics):
-            return None
         with tracer.tracing():
             for metric in own:
                 for name in metric.metric_state:

@@ -134,14 +134,14 @@ class Stack(LightningModule):
         changing = [step.graph.inputs[place] for place in self._places.values()]
         if step.graph.written & {*step.graph.inputs[: len(self._tensors)]} - {*changing}:
             raise Unstackable(f"{hook} changes a tensor that the first training step does not")
-        page = Page(step.logged, members, is_last, self.members[0].state.metrics)
+        metrics = self.members[0].state.metrics
+        page = Page(step.logged, members, is_last, metrics)
         page.entries += [Entry(LOSS, 1, True, step.outputs[0])] if step.outputs else []
-        for metric in page.metrics | {call.target for call in step.logged.calls if call.method}:
+        for metric in {*page.metrics.values(), *(call.target for call in step.logged.calls if call.method)}:
             if self._users.setdefault(metric, hook) != hook and page.metrics:
                 raise Unstackable("one metric serves both training and validation")
         self.logged_by_epoch |= {entry.name for entry in page.entries if entry.on_epoch}
-        metrics = self.members[0].state.metrics
-        self.logged_metrics |= {e.name: metrics[e.metric] for e in page.entries if e.metric is not None}
+        self.logged_metrics |= {name: metrics[place] for name, place in page.metrics.items()}
         totals = [self._logbook.total(entry.name)[members] for entry in page.entries]
 
         def run(recorder: Recorder, *batch: Tensor) -> list[Any]:

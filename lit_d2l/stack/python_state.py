@@ -41,17 +41,8 @@ _TORCH = frozenset(
 )
 _LIBRARIES = _TORCH | sys.stdlib_module_names | {"numpy", "pandas"}
 #: Whose compiled functions give the same for the same arguments, and touch nothing else.
-_PURE = _TORCH | {
-    "builtins",
-    "math",
-    "numpy",
-    "_operator",
-    "_functools",
-    "itertools",
-    "collections",
-    "_abc",
-    "_thread",
-}
+_PURE = _TORCH | {"builtins", "math", "numpy", "itertools", "collections"}
+_PURE |= {"_operator", "_functools", "_abc", "_thread"}
 _IMPURE = frozenset({"print", "open", "input", "id", "exec", "eval", "globals", "breakpoint"})
 _LONGEST = 10_000
 #: Each layer has a dozen of these, which are nearly always empty.
@@ -204,13 +195,9 @@ def _is_own(name: str, value: Any) -> bool:
 
 
 def _is_transparent(value: Any) -> bool:
-    package = _package(type(value).__module__)
+    home = str(type(value).__module__)
     is_record = isinstance(value, nn.Module | types.SimpleNamespace | Namespace)
-    return (
-        is_record
-        or package not in _LIBRARIES
-        or str(type(value).__module__).startswith("torch.distributions")
-    )
+    return is_record or _package(home) not in _LIBRARIES or home.startswith("torch.distributions")
 
 
 def _closure(function: types.FunctionType) -> list[tuple[str, Any]]:
@@ -257,18 +244,10 @@ def _names_in(code: types.CodeType) -> tuple[list[str], set[str], list[str]]:
     # `x.data` is a tensor's own, and no sign that the module's `self.data` is used.
     own = [step.argval for before, step in itertools.pairwise(steps) if "self" in str(before.argval)]
     texts = [constant for constant in code.co_consts if type(constant) is str]
-    used = {
-        *read,
-        *code.co_freevars,
-        *texts,
-        *(n for n in code.co_names if n in own or not hasattr(Tensor, n)),
-    }
+    attributes = [name for name in code.co_names if name in own or not hasattr(Tensor, name)]
     outer = {"STORE_GLOBAL": code.co_names, "STORE_DEREF": code.co_freevars}
-    return (
-        read,
-        used,
-        [step.argval for step in steps if step.opname in outer and step.argval in outer[step.opname]],
-    )
+    assigned = [step.argval for step in steps if step.argval in outer.get(step.opname, ())]
+    return read, {*read, *code.co_freevars, *texts, *attributes}, assigned
 
 
 class Watch:
