@@ -65,7 +65,9 @@ def test_a_wrong_target_is_told_that_there_are_no_names(saved, kind):
             read_training_table(saved(frame), TableOptions(target))
 
 
-@pytest.mark.parametrize("names", [[0, 1, 2, 3], [1990, 2000, 2005, 2020], ["a", 10, 25, 50]])
+@pytest.mark.parametrize(
+    "names", [[0, 1, 2, 3], [1990, 2000, 2005, 2020], ["a", 10, 25, 50], [400.5, 402.5, 404.5, 406.5]]
+)
 def test_numbers_may_be_names(saved, names):
     path = saved(NUMBERS, header=names)
     assert read_training_table(path, TableOptions(str(names[3]))).target.tolist() == NUMBERS[3].tolist()
@@ -167,6 +169,27 @@ def test_further_header_rows_are_no_answers(saved, tool):
     assert table.ids.tolist() == [str(900 + n) for n in range(20)]
     assert table.features.tolist() == [[n % 5, n % 3, 1 - n % 2] for n in range(20)]
     assert features(saved("\n".join(header + ANSWERS[:1])), table.schema).tolist() == [[0, 0, 1]]
+
+
+def test_questions_above_categories_alone(saved):
+    header = "Q1,Q2\nDo you like tea?,Where do you live?\n"
+    table = read_training_table(saved(header + "Yes,Bern\nNo,Oslo\n" * 9), TableOptions("Q1"))
+    assert (table.schema.classes, table.schema.levels) == (["No", "Yes"], [["Bern", "Oslo"]])
+    assert features(saved(header + "Yes,Oslo\n"), table.schema).tolist() == [[1]]
+
+
+def test_years_above_numbers_of_their_size(saved):
+    rows = "".join(f"land {n},{n * 97},{n * n}\n" for n in range(50))
+    path = saved("country,2019,2020\n" + rows)
+    assert read_training_table(path, TableOptions("2020")).target.tolist() == [n * n for n in range(50)]
+    with pytest.raises(UsageError, match="choose from 'country', '2019', '2020'"):
+        read_training_table(path, TableOptions("y"))
+
+
+@pytest.mark.parametrize("separator", [";", "\t", "  "])
+def test_decimal_commas_without_names(saved, separator):
+    text = NUMBERS.to_csv(index=False, header=False, sep=";", decimal=",").replace(";", separator)
+    assert read_training_table(saved(text), SECOND).target.tolist() == NUMBERS[1].tolist()
 
 
 def test_an_unusual_first_row_is_still_data(saved):

@@ -6,20 +6,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_d2l.data.tables.cells import Cells
+from lit_d2l.data.tables.cells import SAMPLE_ROWS, Cells
 
 _EXACT_BELOW = 2**53
 _VERSION = re.compile(r"\d+(\.[1-3]?\d)?")  # but 1.05 and 1.50 are amounts
-_ENDS_IN_ZERO = r"\.[1-3]0$"
 _WHOLE = re.compile(r"[+-]?\d{1,300}")
 
 
 def may_be_codes(text: pa.Array, numbers: np.ndarray) -> bool:
     """A quick look at a chunk of plain numbers, for whether its text is worth keeping."""
-    start = text.slice(0, 8).drop_null().to_pylist()
-    if all(_VERSION.fullmatch(cell.strip()) for cell in start) and any("." in cell for cell in start):
-        return any(pc.any(pc.ends_with(text, ending)).as_py() for ending in (".10", ".20", ".30"))
-    return bool((np.abs(numbers) >= _EXACT_BELOW).any())
+    if (np.abs(numbers[:: len(numbers) // SAMPLE_ROWS + 1]) >= _EXACT_BELOW).any():
+        return True
+    first = (text[0].as_py() or "0.0").strip() if len(text) else ""
+    return "." in first and bool(_VERSION.fullmatch(first) and pc.any(pc.ends_with(text, ".10")).as_py())
 
 
 def are_codes(cells: Cells) -> bool:
@@ -31,8 +30,9 @@ def are_codes(cells: Cells) -> bool:
 
 def _are_versions(cells: Cells) -> bool:
     texts = set(map(str.strip, cells.sample))
-    has_twins = any(re.search(_ENDS_IN_ZERO, text) and text[:-1] in texts for text in texts)
-    return has_twins and all(map(_VERSION.fullmatch, texts))
+    if not all(map(_VERSION.fullmatch, texts)):
+        return False
+    return any(text.endswith(".10") and text[:-1] in texts for text in texts)
 
 
 def _are_long_codes(cells: Cells) -> bool:

@@ -31,8 +31,11 @@ class _Head:
     evenness: float  # the share of the records that are as wide as the header
 
     @property
-    def fit(self) -> tuple[int, float, int]:
-        return self.found, self.evenness, len(self.records[self.header])
+    def fit(self) -> tuple[int, float, float, int]:
+        """Larger for the likelier dialect. Without a name to go by, a good one leaves numbers whole."""
+        cells = [cell for record in self.records[-3:] for cell in record[:50] if cell.strip()]
+        numbers = 0 if self.found else sum(parse_either(cell) is not None for cell in cells)
+        return self.found, self.evenness, numbers / max(len(cells), 1), len(self.records[self.header])
 
 
 def open_delimited(file: TextFile, request: Request) -> Reader:
@@ -74,8 +77,10 @@ def _likeliest(lines: list[str], request: Request) -> _Head:
     if is_fixed or (best.found and best.evenness and best.dialect.separator != "\t"):
         return best
     aligned = _split(lines, Dialect(" ", is_padded=True), request)
-    is_as_good = aligned.fit[:2] == best.fit[:2] and _holds_several_numbers(best.records[best.header :][:2])
-    return aligned if aligned.fit[:2] > best.fit[:2] or is_as_good else best
+    if aligned.fit[:2] != best.fit[:2]:
+        return max(best, aligned, key=lambda head: head.fit)
+    is_all_numbers = aligned.fit[2] == 1 > best.fit[2]
+    return aligned if is_all_numbers or _holds_several_numbers(best.records[best.header :][:2]) else best
 
 
 def _holds_several_numbers(records: Iterable[list[str]]) -> bool:

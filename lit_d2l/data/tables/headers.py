@@ -1,11 +1,10 @@
 """Naming a grid's columns: by one row, by two, or by their places where the first row is data."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate, zip_longest
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, pairwise, zip_longest
 
 from lit_d2l.data.tables.cells import MISSING_VALUES
 from lit_d2l.data.tables.dates import is_date
@@ -19,6 +18,7 @@ from lit_d2l.data.tables.reader import Request
 _JUDGED_COLUMNS = 200
 _SURVEYMONKEY_WORDS = {"response", "open-ended response"}
 _QUALTRICS_CELL = re.compile(r"""\s*\{\s*["']ImportId""")
+_YEAR = re.compile(r"(19|20)\d\d")
 _NUMBERED = re.compile(r"column\d+")
 
 
@@ -55,13 +55,19 @@ def _has_header(head: Sequence[Record], top: int, request: Request) -> bool:
     if not request.training and (is_named or request.header is not None):
         return is_named or bool(request.header)
     first = head[top][:_JUDGED_COLUMNS]
-    columns = _columns(head[top + 1 :], len(first))
-    if _counts_on(first, columns, is_named):
+    # Files that were joined repeat their header.
+    body = [record for record in head[top + 1 :] if not is_named or record != head[top]]
+    if is_named and any(
+        _vote(cell, below) == "word" for cell, below in zip(first, _columns(body, len(first)), strict=True)
+    ):
+        return True
+    columns = list(_columns(body, len(first)))
+    if _are_numbers_names(first, columns, is_named):
         return True
     votes = Counter(map(_vote, first, columns))
     as_name, as_data = votes["word"] + votes["new"], votes["data"]
     if is_named:  # though the user may have taken a cell of the first row for a name
-        return bool(votes["word"]) or as_data < max(as_name + 1, 2)
+        return as_data < max(as_name + 1, 2)
     if all(map(_NUMBERED.fullmatch, wanted)):
         return as_name > as_data
     return as_name + 3 * votes["word"] >= as_data
@@ -81,34 +87,42 @@ def _vote(cell: str, below: Sequence[str]) -> str:
 
 
 def _stands_out(cell: str, below: Sequence[str]) -> bool:
-    """Whether a whole number is far from those below it, as a year is above shares."""
-    values = [number[0] for text in below if (number := parse_either(text))]
-    if len(values) < 5 or not re.fullmatch(r"[1-9]\d{0,8}", cell.strip()):
+    """Whether a number is far from those below it, as a year is above shares."""
+    number, values = parse_either(cell), _numbers(below)
+    if not number or not number[0] or len(values) < 5:
         return False
-    low, high = min(values), max(values)
-    return not low - 3 * (high - low) <= int(cell) <= high + 3 * (high - low)
+    margin = 3 * (max(values) - min(values))
+    return not min(values) - margin <= number[0] <= max(values) + margin
 
 
-def _counts_on(first: Record, columns: Sequence[Sequence[str]], is_named: bool) -> bool:
-    """Whether the row's numbers are names: 0, 1, 2, 3 or 1990, 2000, 2005, and unlike the rows below."""
+def _are_numbers_names(first: Record, columns: Sequence[Sequence[str]], is_named: bool) -> bool:
+    """Whether the row counts on, as 0, 1, 2 or 1990, 2000, 2005 do, and the rows below do not."""
     places = [place for place, cell in enumerate(first) if _is_value(cell)]
     row = [first[place].strip() for place in places]
     below = list(zip(*(columns[place] for place in places), strict=False))
     if not _is_series(row) or 2 * sum(map(_is_series, below)) > len(below):
         return False
-    above_fractions = below and all(not cell.isdecimal() for cells in below for cell in cells)
-    return is_named or len(row) > 4 + 2 * (not below) or bool(above_fractions and len(row) == len(first))
+    if is_named or (below and len(row) > 4):  # a short run of ratings may count on by chance
+        return True
+    cells = list(chain.from_iterable(below))
+    if all(map(_YEAR.fullmatch, row)):
+        return 2 * sum(bool(_YEAR.fullmatch(cell)) for cell in cells) < len(cells)
+    return bool(cells) and all(map(str.isdecimal, first)) and not any(map(str.isdecimal, cells))
 
 
 def _is_series(cells: Sequence[str]) -> bool:
-    if len(cells) > 1 and all(map(is_date, cells)):
+    if len(cells) > 2 and all(map(is_date, cells)):
         return len(set(cells)) == len(cells)
-    if len(cells) < 2 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
+    steps = [after - before for before, after in pairwise(_numbers(cells))]
+    if not steps or len(steps) != len(cells) - 1 or min(steps) <= 0 <= max(steps):
         return False
-    numbers = np.array(list(map(int, cells)))
-    steps = np.diff(numbers)
-    are_years = ((numbers > 1800) & (numbers < 2200)).all()
-    return bool((steps > 0).all() or (steps < 0).all()) and bool(are_years or (steps == steps[0]).all())
+    if len(steps) == 1:
+        return abs(steps[0]) == 1
+    return all(map(_YEAR.fullmatch, cells)) or all(math.isclose(step, steps[0]) for step in steps)
+
+
+def _numbers(cells: Sequence[str]) -> list[float]:
+    return [number[0] for cell in cells if (number := parse_either(cell))]
 
 
 def _named(
@@ -120,9 +134,12 @@ def _named(
             if any(map(_QUALTRICS_CELL.match, record)):
                 notes.append("skipped the rows below the header, which describe the survey's questions")
                 return _joined(label, names, below[0], keep_upper=True), top + 1 + extra
-        if below and _is_second_header(names, below[0], below[1:]):
+        is_known = bool(below) and filled(below[0]) > 1 and set(request.second_header) == set(below[0])
+        if is_known or (below and _is_second_header(names, below[0], below[1:])):
             notes.append("read the row below the header as a second row of names")
-            return _joined(label, names, below[0], keep_upper=True), top + 2
+            header = _joined(label, names, below[0], keep_upper=True)
+            header.second_row = list(below[0])
+            return header, top + 2
     has_units = is_units(below)
     if has_units:
         notes.append("skipped the row below the header, which holds units and no data")
@@ -142,21 +159,20 @@ def _is_second_header(upper: Record, lower: Record, body: Sequence[Record]) -> b
     alone = [cell for cell, is_spread in zip(lower, spread, strict=True) if not is_spread]
     if any(spread) and alone and not filled(alone):
         return True
-    columns = _columns(body, min(len(lower), _JUDGED_COLUMNS))
-    # The column of a tick box holds nothing but its own name.
-    cells = [
-        (cell, below) for cell, below in zip(lower, columns, strict=False) if set(below) != {cell.strip()}
-    ]
-    votes = [_vote(cell, below) for cell, below in cells]
-    if any(
-        fold(cell) in _SURVEYMONKEY_WORDS and vote != "data"
-        for (cell, _), vote in zip(cells, votes, strict=True)
-    ):
-        return any(spread) or "data" not in votes
-    if "data" in votes or any(map(_is_value, lower)) or (is_units([lower, *body]) and not any(spread)):
+    has_survey_words = not _SURVEYMONKEY_WORDS.isdisjoint(map(fold, lower))
+    if not has_survey_words and any(map(_is_value, lower)):
         return False
-    firm = votes.count("word") + any(spread)
-    return firm > 0 and firm + votes.count("new") > 1
+    pairs = zip(map(str.strip, lower[:_JUDGED_COLUMNS]), _columns(body, len(lower)), strict=False)
+    # The column of a tick box holds nothing but its own name.
+    cells = [(cell, below) for cell, below in pairs if set(below) != {cell}]
+    votes = Counter(_vote(cell, below) for cell, below in cells)
+    if any(fold(cell) in _SURVEYMONKEY_WORDS and cell not in below for cell, below in cells):
+        return any(spread) or not votes["data"]
+    if votes["data"] or (is_units([lower, *body]) and not any(spread)):
+        return False
+    asks = any(cell.endswith("?") and _vote(cell, below) == "new" for cell, below in cells)
+    # A rare level is weak evidence, and junk among numbers is not enough by itself.
+    return 2 * (votes["word"] + any(spread) + asks) + votes["new"] > 2
 
 
 def _joined(label: str, upper: Record, lower: Record, keep_upper: bool) -> Header:
@@ -178,13 +194,11 @@ def _groups(upper: Record) -> list[str]:
     return list(accumulate(map(str.strip, upper), lambda left, name: name or left))
 
 
-def _columns(records: Sequence[Record], width: int) -> list[list[str]]:
+def _columns(records: Sequence[Record], width: int) -> Iterator[list[str]]:
     """The cells of each column that are not missing."""
     rows = [record for record in records if len(record) >= width]
-    return [
-        [cell for row in rows if fold(cell := row[place].strip()) not in MISSING_VALUES]
-        for place in range(width)
-    ]
+    for place in range(width):
+        yield [cell for row in rows if fold(cell := row[place].strip()) not in MISSING_VALUES]
 
 
 def _is_value(text: str) -> bool:

@@ -66,6 +66,8 @@ def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Lear
     share, unit = number_share(cells) if kind in (None, "number") else (0.0, "")
     if kind is None and cells.is_text and not cells.sample:  # perhaps only "None" and "-", which are levels
         kind = "category"
+    if kind is None and cells.junk and MOSTLY > share > 0.5 and _why_not_a_category(cells):
+        kind = "number"  # or the column would be lost
     if kind == "number" or (kind is None and share >= MOSTLY):
         values = read_numbers(cells, unit)
         remark = f"read as times, in {COUNTED_IN[unit]}" if unit in COUNTED_IN else ""

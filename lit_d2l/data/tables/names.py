@@ -56,12 +56,14 @@ class Header:
 
     Attributes:
         is_numbered: Whether the table has no names of its own.
+        second_row: The cells of a second row of names.
         advice: What else may be the cause when a column is not found.
     """
 
     def __init__(self, label: str, names: Iterable[str], aliases: Iterable[Iterable[str]] = ()) -> None:
         self.label = label
         self.is_numbered = False
+        self.second_row: list[str] = []
         self.advice = ""
         # pandas gives a nameless column this name, so a file and its DataFrame agree.
         self.names = [name.strip() or f"Unnamed: {index}" for index, name in enumerate(names)]

@@ -21,7 +21,8 @@ class Request:
     decimal: str | None = None
     header: bool | None = None
     training: bool = True  # if not, the five above are only what the training file had
-    full_layout: bool = True  # as in Schema
+    full_layout: bool = True  # this and the next are as in Schema
+    second_header: Sequence[str] = ()
 
     @classmethod
     def for_training(cls, options: TableOptions) -> "Request":
@@ -29,8 +30,8 @@ class Request:
 
     @classmethod
     def like(cls, schema: Schema, names: Sequence[str]) -> "Request":
-        hints = {name: getattr(schema, name) for name in _HINTS}
-        return cls(names, **hints, training=False, full_layout=schema.full_layout)
+        hints = {name: getattr(schema, name) for name in (*_HINTS, "full_layout", "second_header")}
+        return cls(names, **hints, training=False)
 
     @property
     def decimal_in_text_cells(self) -> str:
@@ -60,5 +61,6 @@ class Reader:
             header=options.header,
             junk=options.junk,
             numbered=self.header.names if self.header.is_numbered else [],
+            second_header=self.header.second_row,
             full_layout=True,
         )

@@ -107,6 +107,7 @@ class Schema:
     junk: Literal["missing"] | None = field(default=None, compare=False)
     #: The names that the columns got by their place, all of them, if the training file had no header.
     numbered: list[str] = field(default_factory=list, compare=False)
+    second_header: list[str] = field(default_factory=list, compare=False)  # which a short file cannot show
     #: False in format 1, which knows no second header row, merged cell or hidden sheet, and reads on so.
     full_layout: bool = field(default=False, compare=False)
     #: The classes as Python values, where they are not text.
