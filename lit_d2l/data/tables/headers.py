@@ -191,7 +191,7 @@ def _joined(label: str, upper: Record, lower: Record, keep_upper: bool) -> Heade
 
 def _groups(upper: Record) -> list[str]:
     """For each column, the name above it or the nearest to the left."""
-    return list(accumulate(map(str.strip, upper), lambda left, name: name or left))
+    return list(accumulate([name.strip() for name in upper], lambda left, name: name or left))
 
 
 def _columns(records: Sequence[Record], width: int) -> Iterator[list[str]]:
