@@ -1,14 +1,17 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Writing files so that a crash or a full disk never leaves half of one, and checking them."""
 
 import contextlib
 import os
 import secrets
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from lit_d2l.errors import UsageError
 
 PARTIAL_SUFFIX = ".partial"
+_FOLDER_ATTRIBUTE = 0x10
 
 
 @contextlib.contextmanager
@@ -42,3 +45,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_file(path: Path, content: str | bytes | memoryview) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def is_whole_archive(file: Path | IO[bytes]) -> bool:
+    """torch writes a checksum for each part of the archive, and never looks at one when it loads."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            parts = archive.infolist()
+            if any(part.external_attr & _FOLDER_ATTRIBUTE for part in parts):
+                return False  # torch would leave that tensor unread
+            # Format 1 has no checksums where its user had switched them off.
+            return not any(part.CRC for part in parts) or archive.testzip() is None
+    except Exception:  # a broken archive raises a dozen kinds
+        return False

@@ -108,6 +108,19 @@ def test_the_same_command_goes_on_after_any_write_has_failed(tmp_path, monkeypat
     assert "tune" not in name or "stacks" not in whole
 
 
+def test_an_extension_goes_on_after_any_write_has_failed(tmp_path, monkeypatch, eager):
+    longer = partial(RUNS["cv"], trainer=epochs(2, logger=False))
+    longer(out=tmp_path / "whole")
+    longer(out=tmp_path / "short", trainer=epochs(1, logger=False))
+    for writes in range(7):
+        out = shutil.copytree(tmp_path / "short", tmp_path / str(writes))
+        with monkeypatch.context() as patch, pytest.raises(UsageError, match="No space left"):
+            fill_disk(patch, writes)
+            longer(out=out)
+        longer(out=out)
+        assert results(out) == results(tmp_path / "whole")
+
+
 @pytest.mark.parametrize("name", ["tune", "lone tune", "table tune"])
 def test_a_finished_search_gives_its_result_again_without_training(tmp_path, monkeypatch, eager, name):
     first = RUNS[name](out=tmp_path)

@@ -86,6 +86,14 @@ def test_a_models_own_scores_and_predictions_may_be_written_again(cli, metrics):
         assert (metrics(out)["test/rmse"], metrics(out)["val/rmse"]) == (tested, trained["val/rmse"])
 
 
+@pytest.mark.parametrize(("header", "target"), [(["x", "~y"], "~y"), (False, "column_2")])
+def test_earlier_predictions_are_not_taken_for_data(cli, header, target):
+    prices(60)[["size", "price"]].to_csv("narrow.csv", index=False, header=header)
+    cli(f"fit --config table --data.path narrow.csv --data.target {target} {BRIEF} --out narrow")
+    for _ in range(2):
+        assert "Wrote 60" in cli("predict --ckpt_path narrow/model.ckpt --input narrow.csv").out
+
+
 def test_scores_stay_out_of_a_folder_that_is_training(cli):
     with locked(Path("run")):
         assert "another run is using" in cli(f"validate {USING} --out run", status=2).err

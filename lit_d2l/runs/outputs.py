@@ -65,9 +65,15 @@ def check_output_file(output: str | Path, stored: StoredModel, input: Any = None
     settings = [*flatten(stored.header["config"]), *stored.recipe.data.settings().items()]
     named = [input, stored.path, *(value for _, value in settings)]
     require(
-        path not in {Path(name).expanduser().resolve() for name in named if isinstance(name, str | Path)},
+        not any(_names(value, path) for value in named),
         f"{output} is an input of this model, and would be overwritten; choose another --output",
     )
+
+
+def _names(value: Any, path: Path) -> bool:
+    with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):  # most settings are no paths
+        return Path(value).expanduser().samefile(path)
+    return False
 
 
 def check_predictions_file(output: str | Path, stored: StoredModel, input: Any) -> None:

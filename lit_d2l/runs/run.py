@@ -77,7 +77,9 @@ class Run:
             folders.check_unused(folder)
         if self.journal.saved_header is not None:
             is_extended = check_resumable(folder, self.journal.saved_header, self.journal.header)
-            if self.journal.saved_header.get("finished") and not is_extended:
+            if is_extended:
+                self.journal.save()  # before any stack outgrows the length that last.ckpt states
+            elif self.journal.saved_header.get("finished"):
                 self.journal.writable = False
         if self.journal.writable:
             self.writes_to = folder

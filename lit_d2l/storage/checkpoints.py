@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +12,18 @@ import torch
 from torch.utils.serialization import config as serialization
 
 from lit_d2l.errors import UsageError, require
-from lit_d2l.files import write_file
+from lit_d2l.files import is_whole_archive, write_file
 from lit_d2l.storage.format_1 import upgrade_header
 
 HEADER = "lit_d2l"
 FORMAT = 2
 _ARRAY = "numpy.ndarray"
-_FOLDER_ATTRIBUTE = 0x10
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any], header: dict[str, Any]) -> None:
     content = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion
     plain = _converted({**checkpoint, HEADER: {"format": FORMAT, **header}}, to_numpy=False)
-    with serialization.patch("save.compute_crc32", True):
+    with serialization.patch("save.compute_crc32", True):  # type: ignore[attr-defined]
         torch.save(plain, content)
     content.seek(0)
     objects = torch.serialization.get_unsafe_globals_in_checkpoint(content)
@@ -53,19 +51,6 @@ def _converted(value: Any, to_numpy: bool) -> Any:
     )
 
 
-def _is_whole(content: io.BytesIO) -> bool:
-    """torch writes a checksum for each part of the archive, and never looks at one when it loads."""
-    try:
-        with zipfile.ZipFile(content) as archive:
-            parts = archive.infolist()
-            if any(part.external_attr & _FOLDER_ATTRIBUTE for part in parts):
-                return False  # torch would leave that tensor unread
-            # Format 1 has no checksums where its user had switched them off.
-            return not any(part.CRC for part in parts) or archive.testzip() is None
-    except Exception:  # a broken archive raises a dozen kinds
-        return False
-
-
 def read_checkpoint(path: str | Path, if_damaged: str = "use another copy of it") -> dict[str, Any]:
     require(Path(path).is_file(), f"there is no checkpoint file at {path}; a run's is RUN/model.ckpt")
     try:
@@ -73,7 +58,7 @@ def read_checkpoint(path: str | Path, if_damaged: str = "use another copy of it"
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     damaged = f"{path} is damaged, is cut short or is no checkpoint; {if_damaged}"
-    require(_is_whole(content), damaged)
+    require(is_whole_archive(content), damaged)
     content.seek(0)
     try:
         with warnings.catch_warnings(action="ignore"):
