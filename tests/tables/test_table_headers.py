@@ -127,6 +127,8 @@ def test_spaces_do_not_split_the_cells_of_other_files(saved):
     assert table.schema.levels == [["Room 1", "Room 2"]]
     table = read_training_table(saved("a b y\n1  2.5\n2 7 3.5\n"), TableOptions("y", separator=" "))
     assert_array_equal(table.features, [[1, np.nan], [2, 7]])
+    table = read_training_table(saved(" a y\n0 5 2.5\n1 6 3.5\n"), TableOptions("y", separator=" "))
+    assert (table.ids.tolist(), table.features.tolist()) == (["0", "1"], [[5], [6]])
 
 
 def test_a_space_before_a_quote_late_in_a_file(saved):

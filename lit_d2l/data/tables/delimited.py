@@ -71,8 +71,10 @@ def _likeliest(lines: list[str], request: Request) -> _Head:
     text = "".join(lines[:HEAD_RECORDS])
     present = [separator for separator in SEPARATORS if separator == "," or separator in text]
     separators = given if is_fixed else dict.fromkeys(given + present)
-    heads = (_split(lines, Dialect.of(separator, lines), request) for separator in separators)
-    best = max(heads, key=lambda head: head.fit)
+    dialects = [Dialect.of(separator, lines) for separator in separators]
+    if request.separator == " " and not request.full_layout:  # where it meant one space
+        dialects[0] = Dialect(" ", is_padded=False)
+    best = max((_split(lines, dialect, request) for dialect in dialects), key=lambda head: head.fit)
     # Spaces are in most files, so they separate only where nothing else will do.
     if is_fixed or (best.found and best.evenness and best.dialect.separator != "\t"):
         return best

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
 
 from lit_d2l.data.tables.cells import MISSING_VALUES
 from lit_d2l.data.tables.dates import is_date
@@ -191,7 +191,8 @@ def _joined(label: str, upper: Record, lower: Record, keep_upper: bool) -> Heade
 
 def _groups(upper: Record) -> list[str]:
     """For each column, the name above it or the nearest to the left."""
-    return list(accumulate([name.strip() for name in upper], lambda left, name: name or left))
+    group = ""
+    return [group := name.strip() or group for name in upper]
 
 
 def _columns(records: Sequence[Record], width: int) -> Iterator[list[str]]:

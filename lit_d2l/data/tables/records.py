@@ -37,7 +37,9 @@ class Dialect:
         if separator != " ":
             return cls(separator, any(re.match(' +"', cell) for row in rows for cell in row))
         # Two spaces hold an empty cell only if that makes all rows as wide as a full first one.
-        has_gaps = len(set(map(len, rows))) == 1 and all(rows[0]) and not all(map(all, rows))
+        is_even = len(set(map(len, rows))) == 1
+        is_indexed = is_even and all(row[0] for row in rows[1:])  # pandas leaves the index without a name
+        has_gaps = is_even and all(rows[0][is_indexed:]) and not all(map(all, rows))
         return cls(separator, not has_gaps)
 
     def reader(self, lines: Iterable[str]) -> "Reader":

@@ -108,7 +108,7 @@ class Schema:
     #: The names that the columns got by their place, all of them, if the training file had no header.
     numbered: list[str] = field(default_factory=list, compare=False)
     second_header: list[str] = field(default_factory=list, compare=False)  # which a short file cannot show
-    #: False in format 1, which knows no second header row, merged cell or hidden sheet, and reads on so.
+    #: False in format 1, which is read without regard to second headers, merged cells or hidden sheets.
     full_layout: bool = field(default=False, compare=False)
     #: The classes as Python values, where they are not text.
     labels: list[bool | int | float] | None = field(default=None, compare=False)
