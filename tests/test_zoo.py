@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Subset
 
 import lit_d2l
 from lit_d2l.learners.learning import evaluate
+from lit_d2l.learners.pruning import Pruner
 from lit_d2l.recipe import Recipe
 from lit_d2l.seeding import seeded
 from lit_d2l.selection.plans import fold_splits
@@ -26,10 +27,11 @@ TRIALS = [
 by_name = partial(pytest.mark.parametrize, "module", ids=lambda module: module.__name__)
 
 
-def outcomes(module, trials, stack, **flags):
+def outcomes(module, trials, stack, pruner=None, **flags):
     recipe = Recipe.of(module, module.data, {**TRAINER, **flags}, batch_size=16)
     recipe, journal = Recipe(**{**vars(recipe), "stack": stack}), Journal()
-    found = dict(evaluate(recipe, lambda each: fold_splits(each, CrossValidation(3)), trials, journal))
+    plan = partial(fold_splits, cv=CrossValidation(3))
+    found = dict(evaluate(recipe, plan, trials, journal, pruner))
     return [found[place] for place in range(len(trials))], list(journal.obstacles)
 
 
@@ -106,6 +108,14 @@ def test_each_element_wise_optimizer_stacks(kind):
     together, obstacles = outcomes(Stepping, TRIALS, stack=True, precision="64-true")
     assert not obstacles
     assert_same(together, outcomes(Stepping, TRIALS, stack=False, precision="64-true")[0], 1e-6)
+
+
+@by_name(argvalues=[zoo.Floored, zoo.OnPlateau, zoo.Grouped])
+def test_trials_that_survive_pruning_keep_their_place_in_the_schedule(module):
+    trials = [{"model.lr": lr} for lr in (1e-5, 2e-5, 3e-5, 0.02, 0.03, 0.04)]
+    pruned, obstacles = outcomes(module, trials, stack=True, pruner=Pruner({}), max_epochs=8)
+    assert (obstacles, pruned[0].state) == ([], "pruned")
+    assert_same(pruned[4:], outcomes(module, trials[4:], stack=False, max_epochs=8)[0])
 
 
 def test_a_rate_of_zero_shares_the_stack_and_other_widths_get_their_own():

@@ -185,11 +185,12 @@ class Stack(LightningModule):
         }
 
     def go_on_from(self, progress: dict[str, Any], history: Sequence[Scores]) -> None:
-        """The schedulers are run through the epochs of `history` again, so they need no saved state."""
+        """Schedulers have no saved state. They run through the epochs of `history` that they have not seen."""
         self.load(progress["weights"])
         for name, state in progress["optimizer"].items():
             self.optimizer.optimizer.state[self.weights[name]] = state
-        for epoch, scores in enumerate(history, start=1):
+        seen = self.members[0].optimization.epochs  # all of them, if it goes on after pruning
+        for epoch, scores in enumerate(history[seen:], start=seen + 1):
             for count in range(1, self._batches + 1):
                 self.optimizer.advance("step", count)
             self.optimizer.advance("epoch", epoch, scores)

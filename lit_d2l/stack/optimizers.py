@@ -30,7 +30,11 @@ class _NoTensors(TorchFunctionMode):
 
 
 class Optimization:
-    """A member's own optimizer, which never steps, and its schedulers, which do."""
+    """A member's own optimizer, which never steps, and its schedulers, which do.
+
+    Attributes:
+        epochs: How many its schedulers have been through.
+    """
 
     def __init__(self, module: Any) -> None:
         optimizers, schedulers, monitor = parsing._configure_optimizers(module.configure_optimizers() or [])
@@ -39,6 +43,7 @@ class Optimization:
         self.optimizer: Any = optimizers[0]
         self.configs: list[Any] = parsing._configure_schedulers_automatic_opt(schedulers, monitor)
         self.configs.sort(key=lambda config: config.reduce_on_plateau)
+        self.epochs = 0
         self.kind = self.optimizer.kind if type(self.optimizer) is SlicedOptimizer else type(self.optimizer)
         hooks = self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks
         is_patched = "step" in vars(self.optimizer) and not hasattr(
@@ -114,6 +119,8 @@ class StackOptimizer:
         self.optimizer = SlicedOptimizer(kind, [group.entries for group in self._groups])
 
     def advance(self, interval: str, count: int, scores: Mapping[str, np.ndarray] | None = None) -> None:
+        for optimization in self._distinct if interval == "epoch" else ():
+            optimization.epochs = count
         if interval in self._intervals:
             with _NoTensors():
                 for optimization, member in self._distinct.items():
