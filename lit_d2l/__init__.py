@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from lit_d2l.data.table import TableDataModule as TableDataModule
     from lit_d2l.data.xor import XORDataModule as XORDataModule
     from lit_d2l.errors import DivergedError as DivergedError
+    from lit_d2l.errors import RangeWarning as RangeWarning
     from lit_d2l.errors import UsageError as UsageError
     from lit_d2l.models.dropout import DropoutMLP as DropoutMLP
     from lit_d2l.models.log_rmse import LogRMSERegressor as LogRMSERegressor
@@ -77,6 +78,7 @@ _HOMES = {
     "EarlyStopping": "recipe",
     "UsageError": "errors",
     "DivergedError": "errors",
+    "RangeWarning": "errors",
 }
 __all__ = list(_HOMES)
 

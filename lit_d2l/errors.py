@@ -13,6 +13,10 @@ class DivergedError(RuntimeError):
     """Training gave a loss that is not a finite number."""
 
 
+class RangeWarning(UserWarning):
+    """Columns of the rows to predict have left the range that they had in training."""
+
+
 class Unstackable(BaseException):
     """Why a module must train one member at a time. It is no `Exception`, which a step might swallow.
 

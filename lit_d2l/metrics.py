@@ -49,6 +49,8 @@ BY_ROW: dict[str, Callable[[Tensor, Tensor, Task], Tensor]] = {
 
 def score(name: str, prediction: Tensor, target: Tensor, task: Task) -> float:
     """One metric of `(rows, outputs)` predictions. NaN where the rows cannot define it."""
+    if prediction.isnan().any():  # which would count as the first class
+        return torch.nan
     if name == "auc":
         return _auc(prediction, target)
     if name == "r2":

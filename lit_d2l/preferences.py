@@ -17,6 +17,8 @@ class Preferences:
     trials: ClassVar[int] = 20
     #: How many models, each from other initial weights, a refit on all rows averages.
     refit_copies: ClassVar[int] = 1
+    #: Whether its class probabilities are corrected on rows that it has not trained on.
+    calibrates: ClassVar[bool] = False
 
     def default_epochs(self, task: Task | None, batch_size: int) -> int:
         return self.epochs

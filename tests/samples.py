@@ -24,3 +24,7 @@ def shop(rows, seed=0):
 
 def prices(rows, seed=0):
     return shop(rows, seed).drop(columns="band")
+
+
+def noise(rows, columns, seed=0):
+    return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, columns))).add_prefix("x")

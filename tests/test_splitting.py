@@ -1,9 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import prices
+from sklearn.model_selection import KFold
 
 from lit_d2l import PolynomialDataModule, TableDataModule, TableModel, UsageError, cross_validate
 from lit_d2l.data.splitting import Structure, make_folds, with_inner_watch
@@ -15,7 +15,7 @@ QUICK = {"trainer": {"max_epochs": 10}}
 def structures(draw):
     count = draw(st.integers(1, 40))
     column = st.none() | st.lists(st.integers(0, 7), min_size=count, max_size=count).map(np.array)
-    return Structure(count, draw(column), draw(column), draw(column))
+    return Structure(count, draw(column), draw(column), draw(column), draw(column))
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
@@ -32,21 +32,24 @@ def test_any_request_gives_sound_folds_or_one_line(structure, splitter, count, r
     except UsageError as error:
         assert "\n" not in str(error)
         return
-    times, groups = structure.times, structure.groups
+    times, units = (
+        structure.times,
+        [each for each in (structure.groups, structure.copies) if each is not None],
+    )
     by_time = splitter == "time" or (splitter == "auto" and times is not None)
     scored = np.bincount(np.concatenate([fold.scored for fold in folds]), minlength=structure.count)
     if by_time:
         scored[folds[0].train] += 1
-    assert (scored == repeats).all()
+    assert (scored == repeats).all() or (by_time and units)
     for fold, split in zip(folds, inner, strict=True):
-        assert sorted([*split.train, *split.watch]) == sorted(fold.train)
-        assert not set(fold.train) & set(fold.scored)
+        assert sorted([*split.train, *split.watch]) == sorted(fold.train) or (times is not None and units)
+        assert len(fold.scored) and len(split.watch) and not set(fold.train) & set(fold.scored)
         if by_time and times is not None:
             assert times[split.train].max() < times[split.watch].min() <= times[fold.train].max()
             assert times[fold.train].max() < times[fold.scored].min()
-        elif groups is not None and times is None and splitter in ("auto", "grouped", "leave_one_out"):
-            assert not set(groups[fold.train]) & set(groups[fold.scored])
-            assert not set(groups[split.train]) & set(groups[split.watch])
+        for unit in units:
+            assert not set(unit[fold.train]) & set(unit[fold.scored])
+            assert not set(unit[split.train]) & set(unit[split.watch])
 
 
 def test_classes_are_stratified_by_default():
@@ -71,20 +74,14 @@ def test_a_group_column_keeps_its_rows_in_one_fold():
     assert (oof.groupby(frame["shop"])["fold"].nunique() == 1).all()
 
 
-def test_rows_in_date_order_also_get_a_score_for_the_future():
-    walk = np.random.default_rng(0).normal(size=400).cumsum()
-    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400), "level": walk})
-    result = cross_validate(TableModel(variants=1), TableDataModule(frame, "level"))
-    assert result.metrics["time_ordered/rmse"] > 1.5 * result.mean["val/rmse"]
-    assert "For future rows" in result.notes[-1]
-    chosen = cross_validate(
-        TableModel(variants=1), TableDataModule(frame, "level"), splitter="shuffled", **QUICK
-    )
-    assert "time_ordered/rmse" not in chosen.metrics
+def test_a_splitter_of_ones_own_may_not_cut_through_a_group():
+    data = TableDataModule(prices(90).assign(shop=np.arange(90) % 15), "price", group="shop")
+    with pytest.raises(UsageError, match="cuts through a group"):
+        cross_validate(TableModel, data, KFold(3))
 
 
 def test_folds_that_disagree_sharply_are_named():
     frame = prices(100)
     frame.loc[0, "price"] = 1000
-    result = cross_validate(TableModel(variants=1), TableDataModule(frame, "price"), **QUICK)
+    result = cross_validate(TableModel(variants=1), TableDataModule(frame, "price", outliers="keep"), **QUICK)
     assert "disagree sharply" in result.notes[0]

@@ -41,6 +41,7 @@ class _TableEstimator(BaseEstimator):
     Attributes:
         predictor_: The trained `Predictor`.
         scores_: The out-of-fold scores, under the names of `metrics.json`.
+        notes_: What a reader of the scores must know.
     """
 
     def __init__(
@@ -76,7 +77,7 @@ class _TableEstimator(BaseEstimator):
         require(len(y) > 1, f"got {len(y)} sample, too few to train on")
         settings: dict[str, Any] = {"task": task}
         if not isinstance(X, pd.DataFrame):
-            settings |= {"numbers": list(frame.columns), "missing": []}
+            settings["missing"] = []
         data = TableDataModule(frame.assign(**{_TARGET: y}), _TARGET, **settings | (self.data or {}))
         trainer: dict[str, Any] = {"enable_progress_bar": False, "max_epochs": self.max_epochs}
         seed = self.random_state
@@ -84,7 +85,7 @@ class _TableEstimator(BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         recipe = Recipe.of(TableModel(**(self.model or {})), data, trainer, seed=int(seed))
         result = cross_validation(recipe, CrossValidation(self.folds), Journal())
-        self.scores_, self.predictor_ = result.mean, result.model
+        self.scores_, self.notes_, self.predictor_ = result.mean, result.notes, result.model
         bare = data.without_rows(result.model.models[0].statistics)  # or a pickle would hold them
         for model in self.predictor_.models:
             model.data = bare

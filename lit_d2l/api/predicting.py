@@ -24,7 +24,7 @@ def predict(
     predictor = stored.predictor()
     frames = predictor.frames(input, sharded_values(stored.recipe, predictor))
     if output is None:
-        return pd.concat(frames, ignore_index=True)
+        return predictor.joined(frames)
     check_predictions_file(output, stored, input)
     lengths: list[int] = []
     counted = (lengths.append(len(frame)) or frame for frame in frames)  # type: ignore[func-returns-value]

@@ -23,6 +23,7 @@ from lit_d2l.predictors.average import has_own_step, mean_of
 from lit_d2l.predictors.layout import Layout
 from lit_d2l.runs.model_files import StoredModel, open_model
 from lit_d2l.runs.outputs import record_scores
+from lit_d2l.selection.other_rows import NEW_GROUPS, TIME_ORDERED
 from lit_d2l.selection.plans import holdout
 from lit_d2l.selection.scoring import pooled, prefixed
 from lit_d2l.selection.unseen import batch_hashes, leaked, row_hashes
@@ -52,7 +53,9 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
                 f"the out-of-fold scores are for data.{name} {value}; "
                 "leave the flag out, or score other rows with test --input",
             )
-        scores = {name: value for name, value in header["scores"].items() if "val" in name}
+        scores = {
+            name: value for name, value in header["scores"].items() if "val" in name or _is_for_others(name)
+        }
         notes = [
             "These are the out-of-fold scores: the model itself has trained on every row.",
             *header["notes"],
@@ -75,6 +78,7 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
         scores = _of_rows(stored, "val", [data.rows[split.scored]], constant)[0]
     if not (scores and recipe.preferences.metrics):
         scores |= validated(recipe, model.module, split, split.scored)
+    scores |= {name: value for name, value in header.get("scores", {}).items() if _is_for_others(name)}
     return record_scores({**scores, "notes": header.get("notes", [])}, stored, out)
 
 
@@ -87,7 +91,20 @@ def test(
     """
     stored = open_model(ckpt_path, needs_data=input is None, **opening)
     scores, notes = (_test_batches if stored.recipe.task is None else _test_rows)(stored, input)
-    return record_scores({**scores, "notes": notes}, stored, out)
+    # The run's own scores, to hold these against.
+    header, names = stored.header, {name.partition("/")[2] for name in scores}
+    earlier = {
+        name: value
+        for name, value in header.get("scores", {}).items()
+        if _is_for_others(name) or (name.count("/") == 1 and name.removeprefix("val/") in names)
+    }
+    others = list(filter(_is_for_others, earlier))
+    notes += [note for note in header.get("notes", []) if any(name in note for name in others)]
+    return record_scores({**earlier, **scores, "notes": notes}, stored, out)
+
+
+def _is_for_others(name: str) -> bool:
+    return name.startswith((f"{TIME_ORDERED}/", f"{NEW_GROUPS}/"))
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it wherever it is imported
@@ -111,10 +128,12 @@ def _test_rows(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[
     # Rows set aside before training may equal a training row, but they are not training rows.
     seen = None if input is None and data.hparams["test_fraction"] else stored.checkpoint.get("seen_rows")
     has_step = has_own_step(models[0].module, "test_step")
+    if (departures := data.departures()) is not None:
+        chunks = (departures.add(rows.x.numpy()) or rows for rows in chunks)
     chunks = list(chunks) if has_step else chunks
     constant = torch.tensor(data.task.constant, dtype=torch.float64)
     scores, unseen = _of_rows(stored, "test", chunks, constant, seen)
-    notes = _left_out(int((~unseen).sum()))
+    notes = _left_out(int((~unseen).sum())) + ([] if departures is None else departures.notes())
     if has_step:
         rows = Rows.join(chunks)[np.flatnonzero(unseen)]
         finished = [TensorDataset(*model.finished((rows.x, rows.targets))) for model in models]

@@ -1,11 +1,14 @@
 """`lit-d2l validate`, `test` and `predict`."""
 
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from lit_d2l.api import predicting, scoring
 from lit_d2l.cli.parser import CommandLine
 from lit_d2l.cli.printing import print_scores, say
+from lit_d2l.errors import RangeWarning
 
 
 def opening(cli: CommandLine) -> dict[str, Any]:
@@ -38,5 +41,9 @@ def predict(args: Sequence[str]) -> None:
 
     cli = CommandLine("predict", args, add_options)
     options = cli.options
-    count = predicting.predict(options.ckpt_path, options.input, options.output, **opening(cli))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RangeWarning)
+        count = predicting.predict(options.ckpt_path, options.input, options.output, **opening(cli))
+    for warning in caught:
+        print(f"lit-d2l: warning: {warning.message}", file=sys.stderr)
     say(f"Wrote {count:,} predictions to {options.output}")

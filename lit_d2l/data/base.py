@@ -16,6 +16,7 @@ from torch import Tensor
 from lit_d2l.data.arrays import batches_of, conformed, read_arrays
 from lit_d2l.data.folds import Augment, FoldView
 from lit_d2l.data.loaders import PlainLoader, Rule, keeps_rows_in_pairs
+from lit_d2l.data.ranges import Departures
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
 from lit_d2l.data.splitting import Split, Structure, hold_out, make_folds
@@ -85,9 +86,15 @@ class RowsDataModule(LightningDataModule):
     # What a subclass provides.
 
     target_name, reads_tables = "y", False
+    #: Set for a run of format 1, which keeps the columns, features and splits that it was begun with.
+    of_format_1 = False
     id_name: str | None = None
     classes: Sequence[str] = ()
+    #: The classes as Python values, where they are not text.
+    labels: Sequence[Any] | None = None
     notes: Sequence[str] = ()
+    #: What a reader of the scores must know about the rows.
+    cautions: Sequence[str] = ()
 
     def read(self) -> Rows:
         """The labelled rows that training and validation draw on."""
@@ -121,14 +128,19 @@ class RowsDataModule(LightningDataModule):
     def _task_of(self, inputs: int, **details: Any) -> Task:
         y = self.rows.targets
         task = Task(inputs, len(self.classes) or y.shape[1], bool(self.classes), rows=len(y), **details)
-        return dataclasses.replace(task, constant=tuple(constant_prediction(y, task).tolist()))
+        constant = constant_prediction(y if self.rows.wild is None else y[~self.rows.wild], task)
+        return dataclasses.replace(task, constant=tuple(constant.tolist()))
 
     @property
     def augment(self) -> Augment | None:
         return None
 
     def structure_of(self, rows: Rows) -> Structure:
-        return Structure(len(rows), rows.labels, rows.groups, rows.times)
+        return Structure(len(rows), rows.labels, rows.groups, rows.times, rows.copies, rows.wild)
+
+    def departures(self) -> Departures | None:
+        """Something that tells which columns of later rows have left their training range."""
+        return None
 
     def automatic_batch_size(self) -> int:
         return 64
@@ -159,6 +171,11 @@ class RowsDataModule(LightningDataModule):
     @property
     def structure(self) -> Structure:
         return self.structure_of(self.rows)
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """What time-ordered folds go by."""
+        return self.rows.times
 
     def fingerprint(self) -> int:
         return self.rows.fingerprint()
@@ -209,7 +226,7 @@ class RowsDataModule(LightningDataModule):
         return other
 
     def share_reading(self, other: Self) -> None:
-        self._parts = other._parts
+        self._everything, self._parts = other._everything, other._parts
 
     def config(self) -> dict[str, Any]:
         return {"class_path": class_path(type(self)), "init_args": describe(self.written_settings())}
@@ -265,11 +282,24 @@ class RowsDataModule(LightningDataModule):
         columns: dict[Any, Any] = {} if ids is None else {self.id_name: ids}
         columns[name] = values[:, 0].numpy()
         if self.classes:
+            require(
+                not values.isnan().any(),
+                "the model gives no probabilities for some rows; look for NaN in its weights or inputs",
+            )
             columns[name] = np.array(self.classes, dtype=object)[
                 predicted_class(values, self.task.cutoff).numpy()
             ]
             columns |= {f"probability_{label}": values[:, n].numpy() for n, label in enumerate(self.classes)}
         return pd.DataFrame(columns)
+
+    def typed(self, frame: pd.DataFrame, *names: str) -> pd.DataFrame:
+        """The frame, with the classes in these columns in the type that the target had."""
+        if self.labels is None:
+            return frame
+        labels = np.array(self.labels)
+        return frame.assign(
+            **{name: labels[pd.Index(self.classes).get_indexer(frame[name])] for name in names}
+        )
 
     # Lightning's side.
 
@@ -318,7 +348,7 @@ class RowsDataModule(LightningDataModule):
     def test_dataloader(self) -> Any:
         rows = self.labelled_test_rows()
         numbers = np.arange(len(rows))
-        return PlainLoader(FoldView(rows, [self], self._device).evaluation([numbers]), numbers)
+        return PlainLoader(FoldView(rows, [self], self._device, are_new=True).evaluation([numbers]), numbers)
 
     def predict_dataloader(self) -> Any:
         """Batches of `(x,)`, from the test rows."""

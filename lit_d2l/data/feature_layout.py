@@ -1,7 +1,8 @@
 """Which features a table gives. Like its list of levels, this goes by the whole table and by no target."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +11,11 @@ from lit_d2l.data.table_scaling import sample_of
 
 #: Ramps cost time, so a table with many numbers shares out this many, or as many as twelve numbers ask for.
 _RAMP_BUDGET, _NUMBERS_AT_FULL_DETAIL = 384, 12
+#: Looking for codes costs time, so columns × classes is bounded. Names like these come first.
+_CODE_BUDGET, _CODE_NAME = 128, re.compile(r"code|zip|post|id\b|no\b|nr\b|number", re.IGNORECASE)
+_FEW_VALUES, _MOST_CODES, _FIRST_ROWS = 20, 50_000, 1000
+#: The share of rows whose value occurs again, and is not the commonest, as 0 often is among amounts.
+_REPEATING = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,16 @@ class FeatureLayout:
     Attributes:
         gaps: For each raw column, whether any of its values is missing.
         ramps: For each number, how many ramps it has.
+        codes: The sorted values of each number that may be a code.
+        repeated_id: The raw column of an id that has several rows.
+        levels_by_fold: Whether a level is unseen if a fold's rows lack it, or only if the table does.
     """
 
     gaps: list[bool]
     ramps: list[int]
+    codes: dict[int, list[float]] = field(default_factory=dict)
+    repeated_id: int | None = None
+    levels_by_fold: bool = False
 
     @classmethod
     def of(cls, x: Tensor, levels: Sequence[int], most_ramps: int) -> "FeatureLayout":
@@ -36,6 +48,26 @@ class FeatureLayout:
             ramps[unsure] = _steps(raw[np.ix_(sample_of(np.arange(len(raw)), x.shape[1]), unsure)])
         ramps = ramps.clip(max=wanted)
         return cls(gaps.tolist(), np.where(ramps > 1, ramps, 0).tolist())  # one would repeat the number
+
+
+def possible_codes(
+    x: np.ndarray, names: dict[int, str], ramps: Sequence[int], outputs: int
+) -> dict[int, list[float]]:
+    """Of the named columns, those with repeating whole numbers, too many for a ramp each."""
+    codes: dict[int, list[float]] = {}
+    first = x[:_FIRST_ROWS, : len(ramps)]
+    are_whole = (np.isnan(first) | (first == np.floor(first))).all(0)
+    for n in sorted(names, key=lambda n: not _CODE_NAME.search(names[n])):
+        if are_whole[n] and (len(codes) + 1) * outputs <= _CODE_BUDGET:
+            values, counts = np.unique(x[~np.isnan(x[:, n]), n], return_counts=True)
+            repeats = len(values) and counts[counts > 1].sum() - counts.max() >= _REPEATING * len(x)
+            if (
+                repeats
+                and max(ramps[n] + 1, _FEW_VALUES) < len(values) <= _MOST_CODES
+                and not (values % 1).any()
+            ):
+                codes[n] = values.tolist()
+    return codes
 
 
 def _steps(columns: np.ndarray) -> np.ndarray:

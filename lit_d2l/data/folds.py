@@ -22,14 +22,24 @@ Augment = Callable[..., Tensor]
 class FoldView:
     """Gathers finished rows on one device, for `folds`: a data module for each."""
 
-    def __init__(self, rows: Rows, folds: Sequence[Any], device: torch.device, briefly: bool = False) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        folds: Sequence[Any],
+        device: torch.device,
+        briefly: bool = False,
+        are_new: bool = False,
+    ) -> None:
         self._folds, self._data, self._device = folds, folds[0], device
         self._statistics = {k: t.to(device) for k, t in join_folds([f.statistics for f in folds]).items()}
         self._x, self._y = rows.on(device)
         self._width, self._first_rows = self._data.task.inputs, None
+        marks = [None if are_new else self._data.scaling.marks(rows, fold.split.train) for fold in folds]
+        self._marks = None if marks[0] is None else torch.stack(marks).to(device)  # type: ignore[arg-type]
         is_small = 4 * len(folds) * len(rows) * self._width <= KEPT_BYTES
         if self._data.scaling.is_costly and is_small and not briefly:
-            x, y = self._finish(*(raw.expand(len(folds), *raw.shape) for raw in (self._x, self._y)))
+            x, y = (raw.expand(len(folds), *raw.shape) for raw in (self._x, self._y))
+            x, y = self._finish(x, y, self._marks)
             self._x, self._y = x.flatten(0, 1), y.flatten(0, 1)
             self._first_rows = torch.arange(len(folds), device=device).unsqueeze(1) * len(rows)
 
@@ -59,9 +69,15 @@ class FoldView:
             choices = np.concatenate([chance.random((index.shape[1], 8), np.float32) for chance in chances])
             x = self._data.augment(x, choices=choices)
         x, y = x.unflatten(0, index.shape), self._y.index_select(0, flat).unflatten(0, index.shape)
-        return self._finish(x, y) if self._first_rows is None else (x, y)
+        if self._first_rows is not None:
+            return x, y
+        return self._finish(
+            x, y, None if self._marks is None else self._marks.take_along_dim(index[..., None], 1)
+        )
 
-    def _finish(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _finish(self, x: Tensor, y: Tensor, marks: Tensor | None) -> tuple[Tensor, Tensor]:
         scaling = self._data.scaling
         finished_y = scaling.target(y, self._statistics) if y.is_floating_point() else y
-        return scaling.features(x, self._statistics), finished_y
+        if marks is None:
+            return scaling.features(x, self._statistics), finished_y
+        return scaling.training_features(x, self._statistics, marks), finished_y

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from lit_d2l.data.feature_layout import FeatureLayout
+from lit_d2l.data.level_effects import PARTS, LevelEffects
+from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.table_scaling import TableScaling, TargetScale, sample_of
-from lit_d2l.data.target_scaling import mean_and_scale
+from lit_d2l.data.tables.levels import UNSEEN
+from lit_d2l.data.target_scaling import mean_and_scale, measure_target, scaled_target
 
 _SKEWED = 1.0
 #: A skewed number is linear up to about this share of its median, and logarithmic beyond.
@@ -18,6 +21,7 @@ _KNEE = 0.25
 _SOFT_LIMIT = 3.0
 #: Values this many times the middle nine tenths' range away do not count in full towards the scale.
 _WILD = 10.0
+_MOST_HIDDEN = 0.2
 _FAR = 1e6  # its square fits a float32
 
 
@@ -26,13 +30,16 @@ class RobustScaling(TableScaling):
 
     A number gets its median where it is missing and a logarithm if it is skewed, and is standardised and
     softly clipped. Each of its ramps rises from 0 to 1 between two of its quantiles. A level that the
-    table never had gives 0 throughout, which is the average row.
+    training rows never had gives 0 throughout, which is the average row. Where a number proves to be a code, its
+    effect on the target takes its place, and for several classes that of its first ramps too.
     """
 
-    def __init__(self, levels: Sequence[int], layout: FeatureLayout, target_scale: TargetScale) -> None:
+    def __init__(
+        self, levels: Sequence[int], layout: FeatureLayout, target_scale: TargetScale, outputs: int
+    ) -> None:
         numbers = len(layout.ramps)
         super().__init__(numbers, levels, target_scale)
-        self._ramp_counts = layout.ramps
+        self._ramp_counts, self._id, self._by_fold = layout.ramps, layout.repeated_id, layout.levels_by_fold
         self._flagged = torch.tensor(layout.gaps[:numbers], dtype=torch.bool).nonzero()[:, 0]
         widths = [count + has_gaps for count, has_gaps in zip(levels, layout.gaps[numbers:], strict=True)]
         # Of two levels, one says it all.
@@ -43,10 +50,49 @@ class RobustScaling(TableScaling):
         self.ramps = len(self._ramped)
         parts = (torch.arange(numbers), self._flagged, self._category + numbers, self._ramped)
         self.columns = torch.cat(parts).tolist()
+        outputs = min(outputs, 1 + min((layout.ramps[n] for n in layout.codes), default=0))
+        self._effects = LevelEffects(layout.codes, numbers, outputs) if layout.codes else None
+        first_ramps = (self.inputs - self.ramps + np.cumsum([0, *layout.ramps])).tolist()
+        slots = [[n, *range(first_ramps[n], first_ramps[n] + outputs - 1)] for n in layout.codes]
+        self._effect_slots = torch.tensor(slots, dtype=torch.int64).flatten()
+
+    def measure(self, rows: Rows, train: np.ndarray) -> Statistics:
+        statistics = super().measure(rows, train)
+        if self._effects is None or (marks := self.marks(rows, train)) is None:
+            return statistics
+        own, y = {name: values[None] for name, values in statistics.items()}, rows.targets[train]
+
+        def linear(some: np.ndarray) -> Tensor:
+            return torch.cat(self._without_ramps(rows.x[train[some]][None], own), dim=2)[0]
+
+        if rows.labels is None:
+            y = scaled_target(y, measure_target(y, log=self._target_scale == "log"))
+        else:
+            y = y[:, None] == torch.arange(self._effects.outputs)
+        raw = rows.x[:, self._effects.columns][train]
+        return statistics | self._effects.measure(raw, y.float(), linear, marks[train, 0])
+
+    def marks(self, rows: Rows, train: np.ndarray) -> Tensor | None:
+        """Each row's part among those that effects are measured on, and whether its id is hidden.
+
+        A net that always sees the id learns nothing else, so about one row of each id goes without it.
+        """
+        if self._effects is None and self._id is None:
+            return None
+        units = next(each for each in (rows.groups, rows.copies, rows.source_rows) if each is not None)
+        marks, draws = np.tile([PARTS, 0], (len(rows), 1)), np.random.default_rng(0)
+        marks[train, 0] = draws.integers(PARTS, size=units.max() + 1)[units[train]]
+        if self._id is not None and rows.repeated_ids is not None:
+            share = min(len(np.unique(rows.repeated_ids[train])) / len(train), _MOST_HIDDEN)
+            marks[train, 1] = draws.random(len(train)) < share
+        return torch.from_numpy(marks)
 
     def measure_features(self, x: Tensor, train: np.ndarray) -> Statistics:
-        shares = self.level_counts(x, train)[self._first_columns[self._category] + self._level] / len(train)
+        counts = self.level_counts(x, train)
+        shares = counts[self._first_columns[self._category] + self._level] / len(train)
         statistics = {"level_mean": shares, "level_varies": ((shares > 0) & (shares < 1)).float()}
+        if self._by_fold and len(shares):
+            statistics["level_seen"] = counts > 0
         if self.numbers:
             raw = x[sample_of(train, x.shape[1]), : self.numbers]
             ordered = np.sort(raw.numpy().T.copy())  # a row for each number, with its gaps last
@@ -69,6 +115,24 @@ class RobustScaling(TableScaling):
         return {name: torch.from_numpy(np.concatenate(part)) for name, part in parts.items()}
 
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
+        return self.training_features(x, statistics, None)
+
+    def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor | None) -> Tensor:
+        if marks is not None and self._id is not None:
+            is_hidden = (marks[..., 1:] > 0) & (torch.arange(x.shape[2], device=x.device) == self._id)
+            x = x.masked_fill(is_hidden, torch.nan if self._id < self.numbers else UNSEEN)
+        found = self._without_ramps(x, statistics)
+        if self.ramps:
+            rises = _take(found[0], self._ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
+            found.append(rises.clamp_(0, 1).sub_(statistics["ramp_mean"]))
+        features = torch.cat(found, dim=2)
+        if self._effects is None:
+            return features
+        effects = self._effects.features(x, statistics["effects"], None if marks is None else marks[..., 0])
+        chosen = torch.where(statistics["is_code"], effects, _take(features, self._effect_slots))
+        return features.scatter_(2, self._effect_slots.to(x.device).expand_as(chosen), chosen)
+
+    def _without_ramps(self, x: Tensor, statistics: Statistics) -> list[Tensor]:
         raw, parts = x[..., : self.numbers], []
         if self.numbers:
             parts.append(_softened(raw, statistics))
@@ -77,13 +141,15 @@ class RobustScaling(TableScaling):
             parts.append((gaps - mean) * (mean > 0))
         if len(self._level):
             codes = x[..., self.numbers :].float()
+            if self._by_fold:
+                places = (codes.long().clamp(min=0) + self._first_columns.to(x.device)).flatten(1)
+                codes = torch.where(
+                    statistics["level_seen"][:, 0].gather(1, places).view_as(codes), codes, -1
+                )
             codes = _take(torch.where(codes < self._widths.to(x.device), codes, -1), self._category)
             centred = (codes == self._level.to(codes)).float() - statistics["level_mean"]
             parts.append(centred * statistics["level_varies"] * (codes >= 0))
-        if self.ramps:
-            rises = _take(parts[0], self._ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
-            parts.append(rises.clamp_(0, 1).sub_(statistics["ramp_mean"]))
-        return torch.cat(parts, dim=2)
+        return parts
 
 
 def _take(values: Tensor, columns: Tensor) -> Tensor:

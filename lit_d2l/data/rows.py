@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,9 @@ class Rows:
         ids: The id column.
         groups: Rows of one group are never split between training and scoring.
         times: A key that sorts the rows from past to future.
+        repeated_ids: The codes of a column that names something, such as a customer, with several rows.
+        copies: The same for a row and its copies.
+        wild: Marks the rows whose target is taken for a mistake.
     """
 
     x: Tensor
@@ -29,7 +32,10 @@ class Rows:
     ids: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
-    _copies: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, repr=False)
+    repeated_ids: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    wild: np.ndarray | None = None
+    _on_devices: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if not len(self.source_rows):
@@ -50,12 +56,12 @@ class Rows:
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """`x` and `y` on a device, copied there at most once."""
-        if device not in self._copies:
-            self._copies[device] = self.x.to(device), self.targets.to(device)
-        return self._copies[device]
+        if device not in self._on_devices:
+            self._on_devices[device] = self.x.to(device), self.targets.to(device)
+        return self._on_devices[device]
 
     def __getitem__(self, index: np.ndarray) -> "Rows":
-        columns = self.x, self.y, self.source_rows, self.ids, self.groups, self.times
+        columns = (getattr(self, each.name) for each in fields(self)[:-1])
         parts: list[Any] = [None if column is None else column[index] for column in columns]
         return Rows(*parts)
 

@@ -26,6 +26,13 @@ class Scaling:
         """Raw `(folds, rows, ...)` to finished float32 `(folds, rows, ...)`."""
         return x
 
+    def marks(self, rows: Rows, train: np.ndarray) -> Tensor | None:
+        """`(rows, ...)` for `training_features`, where training rows are not encoded as new ones are."""
+        return None
+
+    def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def target(self, y: Tensor, statistics: Statistics) -> Tensor:
         """Raw `(folds, rows, outputs)` numbers to finished ones."""
         return y

@@ -3,9 +3,12 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, get_args
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from sklearn import model_selection
 
 from lit_d2l.errors import UsageError, require, suggest
@@ -14,6 +17,8 @@ from lit_d2l.seeding import Purpose, derive_seed, numpy_generator
 SplitterName = Literal["auto", "shuffled", "stratified", "grouped", "time", "leave_one_out"]
 #: Each fold lists its rows, so folds × rows bounds the memory of a plan.
 MAX_FOLD_ROWS = 200_000_000
+#: Of the groups that reach from the past into the future, one in this many is scored, and the rest train.
+_TURNS_OF_GROUPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +42,33 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """What a split must respect. `times` is set only where the future is to be held out."""
+    """What a split must respect.
+
+    Attributes:
+        times: Set only where the future is to be held out.
+        copies: The same for a row and its copies.
+        wild: Marks the rows that are neither trained on nor scored.
+    """
 
     count: int
     labels: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    wild: np.ndarray | None = None
+
+    @cached_property
+    def units(self) -> np.ndarray | None:
+        """Rows of one unit are never on both sides of a split. A copy joins the groups that it is in."""
+        if self.groups is None or self.copies is None:
+            return self.copies if self.groups is None else self.groups
+        codes = np.unique(self.groups, return_inverse=True)[1]
+        _, firsts, original = np.unique(self.copies, return_index=True, return_inverse=True)
+        links = coo_array((np.ones(self.count), (codes, codes[firsts[original]])), (codes.max() + 1,) * 2)
+        return connected_components(links, directed=False)[1][codes]
+
+    def usable(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.wild is None else rows[~self.wild[rows]]
 
 
 def hold_out(
@@ -52,14 +78,13 @@ def hold_out(
 
     Successive turns hold out different rows, as far as there are any.
     """
+    rows = structure.usable(rows)
     if not fraction:
         return rows, rows[:0]
     generator = numpy_generator(seed, Purpose.SPLIT, *place)
     wanted = max(round(fraction * len(rows)), 1)
-    held = np.zeros(len(rows), dtype=bool)
     if structure.times is not None or structure.groups is not None:
-        units = structure.groups if structure.times is None else structure.times
-        assert units is not None
+        units: Any = structure.units if structure.times is None else structure.times
         _, unit_of_row, sizes = np.unique(units[rows], return_inverse=True, return_counts=True)
         order = np.arange(len(sizes))[::-1]
         if structure.times is None:
@@ -67,17 +92,53 @@ def hold_out(
         taken = np.abs(sizes[order].cumsum() - wanted).argmin() + 1
         held = np.isin(unit_of_row, order[: min(taken, len(order) - 1)])
     else:
-        order = generator.permutation(len(rows))
-        if structure.labels is not None:
-            order = order[np.argsort(structure.labels[rows][order], kind="stable")]
+        places, count = _places_by_class(rows, structure.units, structure.labels, generator)
+        wanted = max(round(fraction * count), 1)
         # Even steps through rows sorted by class give each class its share, however rare it is.
-        steps = ((np.arange(wanted) + 0.5) * len(rows) / wanted).astype(int)
-        held[order[(steps + turn) % len(rows)]] = True
+        steps = ((np.arange(wanted) + 0.5) * count / wanted).astype(int)
+        held = np.isin(places, (steps + turn) % count)
     require(
         held.any() and not held.all(),
         f"{len(rows)} rows, or their groups or dates, are too few to hold some out; add data",
     )
-    return rows[~held], rows[held]
+    return _untangled(rows[~held], rows[held], structure, seed, turn)
+
+
+def _places_by_class(
+    rows: np.ndarray, units: np.ndarray | None, labels: np.ndarray | None, generator: np.random.Generator
+) -> tuple[np.ndarray, int]:
+    """Each row's place among the units, shuffled and sorted by their rarest class; and their count."""
+    unit_of_row = np.arange(len(rows)) if units is None else np.unique(units[rows], return_inverse=True)[1]
+    order = generator.permutation(unit_of_row.max() + 1)
+    if labels is not None:
+        own = labels[rows]
+        commonest_first = np.argsort(-np.bincount(own)[own], kind="stable")
+        label_of_unit = np.empty(len(order), own.dtype)
+        label_of_unit[unit_of_row[commonest_first]] = own[commonest_first]
+        order = order[np.argsort(label_of_unit[order], kind="stable")]
+    return np.argsort(order)[unit_of_row], len(order)
+
+
+def _untangled(
+    train: np.ndarray, scored: np.ndarray, structure: Structure, seed: int, turn: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where time or a user's splitter has cut through a unit, leave out its rows on one side.
+
+    Groups take turns at being scored. A scored row's copies leave the training rows.
+    """
+    units = structure.units
+    if units is None or not len(cut := np.intersect1d(units[train], units[scored])):
+        return train, scored
+    if structure.groups is not None:
+        order = numpy_generator(seed, Purpose.SPLIT, 5).permutation(cut)
+        cut = order[turn % min(_TURNS_OF_GROUPS, len(order)) :: _TURNS_OF_GROUPS]
+    train = train[~np.isin(units[train], cut)]
+    require(
+        len(train),
+        "no rows are left to train on once groups and copies are kept whole; "
+        "drop --data.group or --data.time, or choose another splitter",
+    )
+    return train, scored[~np.isin(units[scored], units[train])]
 
 
 def resolve_splitter(splitter: Any, structure: Structure) -> Any:
@@ -107,11 +168,14 @@ def make_folds(splitter: Any, folds: int, repeats: int, structure: Structure, se
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class|The groups parameter is ignored")
         pairs = [
-            (np.asarray(train), np.asarray(scored))
+            (structure.usable(np.asarray(train)), structure.usable(np.asarray(scored)))
             for repeat in range(repeats)
             for train, scored in _pairs(splitter, folds, structure, derive_seed(seed, Purpose.SPLIT, repeat))
         ]
+    if structure.wild is not None:  # leave-one-out has a fold for such a row
+        pairs = [(train, scored) for train, scored in pairs if len(scored)]
     require(pairs, "the splitter gave no folds")
+    groups, splits = structure.groups, []
     for fold, (train, scored) in enumerate(pairs):
         require(
             len(train) and len(scored), f"fold {fold} has no rows to train on or to score; use fewer folds"
@@ -119,7 +183,13 @@ def make_folds(splitter: Any, folds: int, repeats: int, structure: Structure, se
         require(
             not np.isin(scored, train).any(), f"the splitter both trains on and scores rows in fold {fold}"
         )
-    return [Split(train, scored, scored, fold, fold) for fold, (train, scored) in enumerate(pairs)]
+        require(
+            isinstance(splitter, str) or groups is None or not np.isin(groups[scored], groups[train]).any(),
+            f"the splitter cuts through a group in fold {fold}; use one that does not, such as GroupKFold",
+        )
+        train, scored = _untangled(train, scored, structure, seed, fold)
+        splits.append(Split(train, scored, scored, fold, fold))
+    return splits
 
 
 def _pairs(splitter: Any, folds: int, structure: Structure, seed: int) -> Iterator[Any]:
@@ -130,33 +200,41 @@ def _pairs(splitter: Any, folds: int, structure: Structure, seed: int) -> Iterat
         except ValueError as error:
             raise UsageError(f"the splitter cannot split these rows: {error}") from error
         return
+    units = rows if structure.units is None else structure.units
+    distinct = len(np.unique(units))
     if splitter == "leave_one_out":
-        by_group = model_selection.LeaveOneGroupOut()
-        require(
-            len(np.unique(rows if groups is None else groups)) > 1, "leave-one-out needs two rows or groups"
-        )
-        yield from by_group.split(rows, groups=rows if groups is None else groups)
+        require(distinct > 1, "leave-one-out needs two rows or groups")
+        yield from model_selection.LeaveOneGroupOut().split(rows, groups=units)
         return
     require(folds >= 2, f"cv.folds must be at least 2, not {folds}")
     require(folds <= len(rows), f"{folds} folds are more than the {len(rows)} rows; lower cv.folds")
     if splitter == "time":
         yield from _time_ordered(rows if structure.times is None else structure.times, folds)
         return
-    shuffled = {"n_splits": folds, "shuffle": True, "random_state": seed}
-    if splitter == "grouped":
-        if groups is None:
-            raise UsageError("grouped folds need groups; name their column with --data.group")
-        distinct = len(np.unique(groups))
-        require(folds <= distinct, f"{folds} folds are more than the {distinct} groups; lower cv.folds")
-        yield from model_selection.GroupKFold(**shuffled).split(rows, groups=groups)
-    elif splitter == "stratified":
+    shuffled, names = {"n_splits": folds, "shuffle": True, "random_state": seed}, get_args(SplitterName)
+    require(splitter in names, f"unknown splitter; {suggest(splitter, names)}")
+    require(
+        splitter != "grouped" or groups is not None,
+        "grouped folds need groups; name their column with --data.group",
+    )
+    require(
+        folds <= distinct,
+        f"{folds} folds are more than the {distinct} {'different rows' if groups is None else 'groups'}; "
+        "lower cv.folds",
+    )
+    if splitter == "stratified":
         if labels is None:
             raise UsageError("stratified folds need classes; use --cv.splitter shuffled")
         require(folds <= np.bincount(labels).max(), f"no class has {folds} rows; use --cv.splitter shuffled")
-        yield from model_selection.StratifiedKFold(**shuffled).split(rows, labels)
-    else:
-        require(splitter == "shuffled", f"unknown splitter; {suggest(splitter, SplitterName.__args__)}")  # type: ignore[attr-defined]
+        if structure.units is None:
+            yield from model_selection.StratifiedKFold(**shuffled).split(rows, labels)
+        else:  # StratifiedGroupKFold loops over the groups in Python
+            places, _ = _places_by_class(rows, units, labels, np.random.default_rng(seed))
+            yield from model_selection.PredefinedSplit(places % folds).split()
+    elif structure.units is None:
         yield from model_selection.KFold(**shuffled).split(rows)
+    else:
+        yield from model_selection.GroupKFold(**shuffled).split(rows, groups=units)
 
 
 def _time_ordered(times: np.ndarray, folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

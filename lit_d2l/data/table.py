@@ -1,6 +1,7 @@
 """Any table: a file or a DataFrame, and the name of its target column."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +12,20 @@ import pandas as pd
 import torch
 
 from lit_d2l.data.base import RowsDataModule, require_count
-from lit_d2l.data.feature_layout import FeatureLayout
+from lit_d2l.data.cautions import about_copies, about_wild_targets
+from lit_d2l.data.copies import find_copies
+from lit_d2l.data.feature_layout import FeatureLayout, possible_codes
+from lit_d2l.data.format_1 import read_as_before
+from lit_d2l.data.ranges import Departures, Ranges
 from lit_d2l.data.robust_scaling import RobustScaling
 from lit_d2l.data.rows import Rows
+from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.splitting import Structure
 from lit_d2l.data.table_scaling import TableScaling, TargetScale
 from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
 from lit_d2l.data.tables.contents import LeftOut
+from lit_d2l.data.tables.names import listed, name_key
+from lit_d2l.data.tails import wild_targets
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
 from lit_d2l.task import Task
@@ -28,6 +36,7 @@ class TableDataModule(RowsDataModule):
 
     after_reading = frozenset({"batch_size", "features", "ramps", "scale_target", "metric", "cutoff"})
     reads_tables = True
+    _stored_schema: Schema | None = None
 
     def __init__(
         self,
@@ -57,6 +66,7 @@ class TableDataModule(RowsDataModule):
         scale_target: bool = True,
         header: bool | None = None,
         junk: Literal["missing"] | None = None,
+        outliers: Literal["keep"] | None = None,
         **settings: Any,
     ) -> None:
         """What to read, and what to predict. All but the first two can be left to inference.
@@ -90,6 +100,7 @@ class TableDataModule(RowsDataModule):
                 Scores and predictions keep its own units.
             header: Whether the file has a row of column names. Without one they are column_1, column_2...
             junk: "missing" takes a stray cell among numbers or dates, or one in another unit, as missing.
+            outliers: "keep" trains on, and scores, the few targets that lie too far out to be believed.
         """
         super().__init__(**settings)
         self._path, self._test_path = (
@@ -102,6 +113,7 @@ class TableDataModule(RowsDataModule):
         require(target is not None, "name the column to predict with --data.target")
         require(0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
         require(features in ("robust", "plain"), f"data.features must be robust or plain, not {features!r}")
+        require(outliers in (None, "keep"), f"data.outliers must be keep or null, not {outliers!r}")
         require_count(max_levels, "data.max_levels")
         require_count(ramps, "data.ramps", least=0)
 
@@ -119,7 +131,19 @@ class TableDataModule(RowsDataModule):
     @cached_property
     def _table(self) -> Table:
         options = {field.name: self.hparams[field.name] for field in dataclasses.fields(TableOptions)}
+        if self.of_format_1:
+            return read_as_before(self.source(), TableOptions(**options), self._stored_schema)
         return read_training_table(self.source(), TableOptions(**options))
+
+    def as_in_format_1(self, stored: Schema | None) -> Self:
+        other = type(self)(**self.settings())
+        other.seed, other.of_format_1, other._stored_schema = self.seed, True, stored
+        return other
+
+    def varied(self, **changes: Any) -> Self:
+        other = super().varied(**changes)
+        other.of_format_1 = self.of_format_1
+        return other
 
     @cached_property
     def schema(self) -> Schema:
@@ -131,7 +155,27 @@ class TableDataModule(RowsDataModule):
 
     def read(self) -> Rows:
         self._require_same_columns(self.schema)
-        return _as_rows(self._table)
+        rows, repeated = _as_rows(self._table), self._table.repeated_id
+        if self.of_format_1:
+            return rows
+        x, y = rows.x.numpy(), rows.targets.numpy().ravel()
+        rows.copies = find_copies(x, y, len(self.schema.number_names), self._id_column)
+        rows.repeated_ids = repeated.codes if repeated else None
+        if not self.classes and self.hparams["outliers"] is None:
+            rows.wild = wild_targets(
+                np.log(y) if self.hparams["metric"] == "log_rmse" and y.min() > 0 else y, x
+            )
+        return rows
+
+    @property
+    def _id_column(self) -> int | None:
+        """The raw column of a repeated id that is named as one, and is a feature."""
+        repeated, sources = self._table.repeated_id, self.schema.sources
+        return (
+            sources.index(repeated.name)
+            if repeated and repeated.is_named and repeated.name in sources
+            else None
+        )
 
     def _require_same_columns(self, schema: Schema) -> None:
         require(
@@ -179,6 +223,47 @@ class TableDataModule(RowsDataModule):
         return self._table.notes
 
     @property
+    def labels(self) -> Sequence[Any] | None:  # type: ignore[override]
+        return self.schema.labels
+
+    @property
+    def cautions(self) -> Sequence[str]:  # type: ignore[override]
+        return [*about_copies(self._everything), *about_wild_targets(self._everything)]
+
+    @cached_property
+    def repeated_id(self) -> str | None:
+        """The column that `rows.repeated_ids` is from."""
+        return None if self.rows.repeated_ids is None else self._table.repeated_id.name  # type: ignore[union-attr]
+
+    @property
+    def dates(self) -> dict[str, list[int]]:
+        """Each date's raw columns. The first counts days."""
+        sources, columns = np.array(self.schema.sources), self.schema.columns
+        return {c.name: np.flatnonzero(sources == c.name).tolist() for c in columns if c.kind == "date"}
+
+    def times_of(self, date: str) -> np.ndarray:
+        """A key that sorts the rows. Those without the date come first, and so are never scored."""
+        if date == self.time_column and self.rows.times is not None:
+            return self.rows.times
+        days = self.rows.x[:, self.dates[date][0]].numpy()
+        return np.where(np.isnan(days), np.fmin.reduce(days), days)
+
+    @property
+    def times(self) -> np.ndarray | None:
+        dates = [] if self.of_format_1 else list(self.dates)
+        if self.rows.times is not None or not dates:
+            return self.rows.times
+        require(len(dates) == 1, f"the table has the dates {listed(dates)}; name one with --data.time")
+        return self.times_of(dates[0])
+
+    @cached_property
+    def ranges(self) -> Ranges | None:
+        return Ranges.of(self.rows.x.numpy(), self.schema)
+
+    def departures(self) -> Departures | None:
+        return None if self.ranges is None else Departures(self.ranges, self.schema, [self.repeated_id])
+
+    @property
     def left_out(self) -> list[LeftOut]:
         return self._table.left_out
 
@@ -188,8 +273,11 @@ class TableDataModule(RowsDataModule):
         return self._table.time_column
 
     def structure_of(self, rows: Rows) -> Structure:
-        # An order that was only noticed does not change the splits; `cv` scores it beside them.
-        return Structure(len(rows), rows.labels, rows.groups, rows.times if self.hparams["time"] else None)
+        # An order that was only noticed does not change the splits; it is scored beside them.
+        structure = super().structure_of(rows)
+        if not self.hparams["time"]:
+            return dataclasses.replace(structure, times=None)
+        return dataclasses.replace(structure, groups=None) if self.of_format_1 else structure
 
     def automatic_batch_size(self) -> int:
         """About a dozen batches in a fold's epoch, in whole vectors of the processor."""
@@ -203,7 +291,28 @@ class TableDataModule(RowsDataModule):
     def layout(self) -> FeatureLayout | None:
         if self.hparams["features"] == "plain":
             return None
-        return FeatureLayout.of(self.rows.x, self._level_counts, self.hparams["ramps"])
+        layout = FeatureLayout.of(self.rows.x, self._level_counts, self.hparams["ramps"])
+        if self.of_format_1:
+            return layout
+        amounts = {name_key(str(name)) for name in (*self.hparams["numbers"], self.hparams["time"])}
+        open_to = {
+            c.name for c in self.schema.columns if c.kind == "number" and name_key(c.name) not in amounts
+        }
+        names = {n: name for n, name in enumerate(self.schema.sources) if name in open_to}
+        codes = possible_codes(self.rows.x.numpy(), names, layout.ramps, self._effect_outputs)
+        return dataclasses.replace(layout, codes=codes, repeated_id=self._id_column, levels_by_fold=True)
+
+    def codes(self, statistics: Statistics) -> list[str]:
+        """The numbers that a fold with these statistics takes for codes."""
+        if self.layout is None or not self.layout.codes:
+            return []
+        chosen = statistics["is_code"].view(len(self.layout.codes), -1)[:, 0].tolist()
+        return [self.schema.sources[n] for n in itertools.compress(self.layout.codes, chosen)]
+
+    @property
+    def _effect_outputs(self) -> int:
+        """Of two classes, one says it all."""
+        return len(self.classes) if len(self.classes) > 2 else 1
 
     @cached_property
     def scaling(self) -> TableScaling:
@@ -211,7 +320,7 @@ class TableDataModule(RowsDataModule):
         scale = scale if self.hparams["scale_target"] else "own"
         if self.layout is None:
             return TableScaling(len(self.schema.number_names), self._level_counts, scale)
-        return RobustScaling(self._level_counts, self.layout, scale)
+        return RobustScaling(self._level_counts, self.layout, scale, self._effect_outputs)
 
     @cached_property
     def task(self) -> Task:
@@ -239,7 +348,16 @@ class TableDataModule(RowsDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         layout = self.layout and dataclasses.asdict(self.layout)
-        return {**super().state_dict(), "schema": self.schema.to_dict(), "layout": layout}
+        own = {"schema": self.schema.to_dict(), "layout": layout, "of_format_1": self.of_format_1}
+        later = {"ranges": self.ranges and dataclasses.asdict(self.ranges), "repeated_id": self.repeated_id}
+        return {**super().state_dict(), **own, **later}
+
+    def as_stored(self, statistics: Statistics) -> Self:
+        _ = self.ranges  # measured once, for all copies
+        # Only training rows get the effects that leave a part out.
+        return super().as_stored(
+            {n: t[:, -1:].clone() if n == "effects" else t for n, t in statistics.items()}
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
@@ -247,7 +365,13 @@ class TableDataModule(RowsDataModule):
         self.task = dataclasses.replace(
             self.task, metric=self.hparams["metric"], cutoff=self.hparams["cutoff"]
         )
-        self.schema = Schema.from_dict(state_dict["schema"])
+        self.schema = self._stored_schema = Schema.from_dict(state_dict["schema"])
+        self.ranges = state_dict.get("ranges") and Ranges(**state_dict["ranges"])
+        self.repeated_id = state_dict.get("repeated_id")
+        if state_dict.get("of_format_1", True) and not self.of_format_1:
+            self.of_format_1 = True
+            for read in ("_table", "_everything", "_parts", "split", "test_rows"):
+                vars(self).pop(read, None)
         self.layout = state_dict["layout"] and FeatureLayout(**state_dict["layout"])
         vars(self).pop("scaling", None)
         if "_table" in vars(self):

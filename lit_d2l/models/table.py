@@ -40,6 +40,7 @@ class TableModel(SmallModel):
     epochs = 48
     patience = None
     refit_copies = 4
+    calibrates = True
     net: Any
     smoothing: Any
     sharpness: Any
@@ -82,7 +83,7 @@ class TableModel(SmallModel):
             ramp_gain: The strength of the data module's ramps; 0 ignores them, and 2 fits sharp steps.
             deep_gain: The strength of the hidden layers beside the linear path; 0 is a linear model.
             init_gain: Multiplies the first layer's initial weights.
-            label_smoothing: The share of a label that is spread over all classes.
+            label_smoothing: The share of a label that is spread over the classes, as often as each occurs.
             init: How weights start; by default to keep the variance, with an output of 0.
             optimizer: The update rule.
             betas: The decay of the two averages of adam and adamw.
@@ -176,8 +177,8 @@ class TableModel(SmallModel):
         outputs, y = widened(self.net.each(self.as_input(batch[0]))), batch[1]
         if self.task.classify:
             targets: Any = F.one_hot(y.flatten().long(), self.task.outputs).T.to(outputs.dtype)
-            if self.smoothing is not None:
-                targets = targets * (1 - self.smoothing) + self.smoothing / self.task.outputs
+            if self.smoothing is not None:  # spread evenly, it would make a rare class look common
+                targets = targets * (1 - self.smoothing) + self.smoothing * targets.mean(1, keepdim=True)
             total = (outputs.log_softmax(1) * targets).sum() / -len(y)
         else:
             squares = (outputs - y.reshape(len(y), -1).T).square()

@@ -1,6 +1,7 @@
 """The delivered model: the average of one trial's models."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from lit_d2l.data.arrays import BATCH_SIZE, batches_of, conformed, read_arrays
 from lit_d2l.data.base import RowsDataModule
-from lit_d2l.errors import require
+from lit_d2l.errors import RangeWarning, require
 from lit_d2l.predictors.model import Model
 from lit_d2l.stack.member import overrides
 
@@ -109,6 +110,10 @@ class Predictor(LightningModule):
         source = self.models[0].data.own_loader("predict_dataloader") if source is None else source
         yield numbered_columns("prediction", self.predict(source))
 
+    def joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        """`frames` as Python gets them."""
+        return pd.concat(frames, ignore_index=True)
+
 
 class RowsPredictor(Predictor):
     """For a built-in data module. It maps raw rows to the target's units, or to class probabilities."""
@@ -155,14 +160,21 @@ class RowsPredictor(Predictor):
         """
         if source is not None and not self.data.reads_tables:
             return torch.cat([self.values(rows.x) for rows in self.data.read_input(source, labelled=False)])
-        frame = pd.concat(self.frames(source), ignore_index=True)
+        frame = self.joined(self.frames(source))
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame
 
+    def joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        return self.data.typed(super().joined(frames), self.data.target_name)
+
     def frames(self, source: Any, share_out: Callable[..., Any] | None = None) -> Iterator[pd.DataFrame]:
-        """`predict`, a chunk of the source at a time."""
-        data = self.data
+        """`predict`, a chunk of the source at a time, with the classes as the table spelt them."""
+        data, departures = self.data, self.data.departures()
         for rows in [data.rows_to_predict()] if source is None else data.read_input(source, labelled=False):
             yield data.describe_predictions((share_out or self.values)(rows.x), rows.ids, data.target_name)
+            if departures is not None:
+                departures.add(rows.x.numpy())
+        if departures is not None and (notes := departures.notes()):
+            warnings.warn(" ".join([*notes, "Such rows may be predicted badly."]), RangeWarning, stacklevel=2)
 
 
 def numbered_columns(name: str, values: Tensor) -> pd.DataFrame:

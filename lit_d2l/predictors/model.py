@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from lit_d2l.data.datasets import BATCH_HOOKS
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.target_scaling import unscaled_target
+from lit_d2l.predictors.calibration import Calibration
 from lit_d2l.predictors.layout import Layout, as_rows, at, observe
 from lit_d2l.stack.member import call_step, overrides
 from lit_d2l.stand_in import StandIn
@@ -27,6 +28,8 @@ class Model:
         statistics: With a first axis of one fold. None for data that does its own scaling.
         saved: The module's checkpoint, if its hook has added to that.
     """
+
+    calibration: Calibration | None = None
 
     def __init__(
         self, module: Any, data: Any, statistics: Statistics | None, layout: Layout | None = None
@@ -110,7 +113,8 @@ class Model:
         """Outputs as float64 class probabilities, or in the target's units."""
         outputs = outputs.double()
         if self.layout.classes if self.statistics is None else self.data.classes:
-            return self.layout.probabilities(outputs)
+            probabilities = self.layout.probabilities(outputs)
+            return probabilities if self.calibration is None else self.calibration(probabilities)
         return unscaled_target(outputs[None], self._statistics_on(outputs.device))[0]
 
     def stepped(self, finished: Any, x: Any) -> Tensor:

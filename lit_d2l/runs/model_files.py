@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,13 +20,14 @@ from lit_d2l.errors import Unstackable, UsageError, require
 from lit_d2l.learners.outcome import Trained
 from lit_d2l.plain_values import describe
 from lit_d2l.predictors.average import Predictor, average_of
+from lit_d2l.predictors.calibration import Calibration
 from lit_d2l.predictors.layout import Layout
 from lit_d2l.predictors.model import Model, checkpoint_of, restore
 from lit_d2l.recipe import Recipe
 from lit_d2l.runs.trust import BUILT_IN, require_harmless
 from lit_d2l.seeding import seeded
 from lit_d2l.selection.result import Result
-from lit_d2l.selection.unseen import batch_hashes, row_hashes
+from lit_d2l.selection.unseen import batch_hashes, trained_hashes
 from lit_d2l.stand_in import set_up
 from lit_d2l.storage.checkpoints import HEADER, read_checkpoint, write_checkpoint
 from lit_d2l.storage.events import MAX_SUB_RUNS
@@ -55,12 +57,13 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
             "data_hooks": bool(data.hook_owner),
         }
     elif data.reads_tables:
-        shared["seen_rows"] = torch.from_numpy(row_hashes(data.rows))
+        shared["seen_rows"] = torch.from_numpy(trained_hashes(data.rows))
 
     def write(path: Path, some: Sequence[Trained]) -> None:
         folds = [member.model.saved or checkpoint_of(member.model.module) for member in some]
         own = config["model"]["init_args"] or describe(dict(some[0].model.module.hparams))
         checkpoint = {**shared, "hyper_parameters": own, **folds[0], "folds": folds}
+        checkpoint["calibrations"] = [(c := m.model.calibration) and dataclasses.asdict(c) for m in some]
         if data.task is not None:
             statistics = join_folds([member.model.statistics or {} for member in some])
             checkpoint[type(data).__qualname__] = data.as_stored(statistics).state_dict()
@@ -105,8 +108,8 @@ class StoredModel:
             layout = (
                 Layout(**self.checkpoint["layout"]) if "layout" in self.checkpoint else _layout_of(models[0])
             )
-            for model in models:
-                model.layout = layout
+            for model, calibration in itertools.zip_longest(models, self.checkpoint.get("calibrations", ())):
+                model.layout, model.calibration = layout, calibration and Calibration(**calibration)
             self._predictor = average_of(models)
         return self._predictor
 

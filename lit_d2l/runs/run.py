@@ -106,7 +106,7 @@ class Run:
         if folder is not None:
             self.journal.save()  # before any result, so that the same command can always go on
             if result.command != "fit":
-                write_csv(folder / OOF, [result.oof])
+                write_csv(folder / OOF, [result.written_oof])
             if self._logs_events:
                 self._write_events(folder, result)
             write_model(folder / MODEL, result, self.journal.header)

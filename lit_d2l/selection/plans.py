@@ -38,7 +38,7 @@ def structure_for(recipe: Recipe, cv: CrossValidation) -> Structure:
             structure, labels=labels_of(recipe, "stratified" in f"{cv.splitter!r:.40}".lower())
         )
     if cv.splitter == "time" or type(cv.splitter).__name__ == "TimeSeriesSplit":
-        times = data.rows.times if data.task and cv.splitter == "time" else None
+        times = data.times if data.task and cv.splitter == "time" else None
         return dataclasses.replace(structure, times=np.arange(structure.count) if times is None else times)
     return structure
 
@@ -50,9 +50,13 @@ def holdout(recipe: Recipe) -> Split:
 
 
 def fold_splits(recipe: Recipe, cv: CrossValidation) -> list[Split]:
-    """The folds. If anything watches a score, it gets rows from inside each fold's training rows."""
     structure = structure_for(recipe, cv)
     folds = make_folds(cv.splitter, cv.folds, cv.repeats, structure, recipe.data.seed)
+    return members_of(recipe, folds, cv, structure)
+
+
+def members_of(recipe: Recipe, folds: list[Split], cv: CrossValidation, structure: Structure) -> list[Split]:
+    """Each fold's bags. If anything watches a score, it gets rows from inside the fold's training rows."""
     if not (is_watched(recipe) or cv.watch_fraction):
         return [bag for fold in folds for bag in _copies(fold, cv.bags)]
     return [bag for fold in folds for bag in guarded(recipe, fold, cv, cv.bags, structure)]
@@ -103,7 +107,7 @@ def refit_plan(outcome: Outcome, cv: CrossValidation) -> tuple[Recipe, list[Spli
         epochs = round(float(np.median([member.best_epoch for member in outcome.members])))
         recipe = dataclasses.replace(recipe.varied({"trainer.max_epochs": epochs}), early_stopping=None)
     structure = structure_for(recipe, cv)
-    rows, after_last = np.arange(structure.count), outcome.members[-1].split.fold + 1
+    rows, after_last = structure.usable(np.arange(structure.count)), outcome.members[-1].split.fold + 1
     everything = Split(rows, rows[:0], rows[:0], after_last, after_last)
     copies = recipe.preferences.refit_copies * cv.bags
     if is_watched(recipe):

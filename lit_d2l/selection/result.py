@@ -71,6 +71,12 @@ class Result:
     @cached_property
     def oof(self) -> pd.DataFrame:
         """Each scored row's prediction, by the fold that did not train on it."""
+        frame, data = self.written_oof, self.outcome.recipe.data
+        return data.typed(frame, "target", "prediction") if data.task and self.outcome.task else frame
+
+    @cached_property
+    def written_oof(self) -> pd.DataFrame:
+        """`oof`, with the classes as the table spelt them."""
         splits, data = [bags[0].split for bags in self.outcome.by_fold()], self.outcome.recipe.data
         rows = np.concatenate([split.scored for split in splits])
         folds = np.concatenate([np.full(len(split.scored), split.fold) for split in splits])
@@ -93,7 +99,10 @@ class Result:
         if data.task is None or task is None or target is None:
             columns = {"prediction": outputs.double()}
             if task is not None and task.classify and outputs.shape[1] > 1:
-                columns = {"prediction": values.argmax(1, keepdim=True), "output": outputs.double()}
+                classes = values.argmax(1, keepdim=True)
+                if values.isnan().any():
+                    classes = torch.where(values.isnan().any(1, keepdim=True), torch.nan, classes)
+                columns = {"prediction": classes, "output": outputs.double()}
             columns = columns if target is None else {"target": target.reshape(len(target), -1), **columns}
             return pd.concat([numbered_columns(name, part) for name, part in columns.items()], axis=1)
         ids = data.rows.ids

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lit_d2l.data.tables.repeats import RepeatedId
 from lit_d2l.data.tables.schema import Schema
 
 
@@ -36,6 +37,7 @@ class Table:
     times: np.ndarray | None = None  # a key that sorts the rows from the earliest to the latest
     time_column: str | None = None
     notes: list[str] = field(default_factory=list)
+    repeated_id: RepeatedId | None = None
     left_out: list[LeftOut] = field(default_factory=list)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lit_d2l.data.tables.inference import may_be_id
 from lit_d2l.data.tables.names import Header, shown
 from lit_d2l.data.tables.reader import Reader
+from lit_d2l.data.tables.repeats import names_a_bearer
 from lit_d2l.data.tables.schema import Kind, TableOptions
 from lit_d2l.errors import require
 
@@ -23,7 +24,8 @@ class Roles:
 
     @property
     def unused(self) -> set[str]:
-        return self.dropped - {self.id, self.group, self.time}
+        """A dropped id is still read, since its rows are alike whether or not the model is told."""
+        return {name for name in self.dropped if not names_a_bearer(name)} - {self.id, self.group, self.time}
 
     @property
     def verbatim(self) -> set[str | None]:

@@ -9,11 +9,13 @@ import pyarrow as pa
 from lit_d2l.data.tables.cells import Cells
 from lit_d2l.data.tables.contents import LeftOut, Table, stack_features
 from lit_d2l.data.tables.inference import Learned, is_id, learn_column
+from lit_d2l.data.tables.labels import typed_labels
 from lit_d2l.data.tables.loading import load_columns
 from lit_d2l.data.tables.missing_codes import check_for_missing_codes
-from lit_d2l.data.tables.names import counted, level_key, loose_key, shown
+from lit_d2l.data.tables.names import counted, loose_key, shown
 from lit_d2l.data.tables.notes import remarks, summary
 from lit_d2l.data.tables.reader import Reader, Request
+from lit_d2l.data.tables.repeats import RepeatedId, group_codes, names_a_bearer, repeated_id
 from lit_d2l.data.tables.roles import Roles
 from lit_d2l.data.tables.schema import Source, TableOptions
 from lit_d2l.data.tables.sources import opened
@@ -29,6 +31,8 @@ def read_training_table(source: Source, options: TableOptions) -> Table:
         table, learned = _read_columns(reader, Roles.resolve(reader, options), options)
     pa.default_memory_pool().release_unused()  # to make room for the features
 
+    if table.schema.classes:
+        table.schema = replace(table.schema, labels=typed_labels(table, source))
     used = [each for each in learned if not each.useless]
     used.sort(key=lambda each: each.column.kind == "category")
     fix = "add one, or force one with --data.numbers or --data.categories"
@@ -75,13 +79,14 @@ def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[
 def _assign(columns: Iterable[Cells], roles: Roles, options: TableOptions, table: Table) -> list[Learned]:
     """Give the table its ids, groups and times, and return the columns that are left for features."""
     learned = []
+    repeated: list[RepeatedId] = []
     for cells in columns:
         name = cells.name
         identifies = name in roles.possible_ids and is_id(cells)
         if name == roles.id or (identifies and table.schema.id is None):
             table.schema, table.ids = replace(table.schema, id=name), cells.texts()
         if name == roles.group:
-            table.groups = _groups(cells)
+            table.groups = group_codes(cells)
         is_feature = name not in (table.schema.id, roles.group) and name not in roles.dropped
         if is_feature or name == roles.time:
             column = learn_column(cells, roles.kinds.get(name), options)
@@ -91,6 +96,12 @@ def _assign(columns: Iterable[Cells], roles: Roles, options: TableOptions, table
                 learned.append(replace(column, useless="another id") if identifies else column)
                 if learned[-1].useless not in ("", "empty", "constant"):
                     table.left_out.append(_left_out(cells, learned[-1].useless, table))
+        is_named = name == roles.id or names_a_bearer(name)
+        is_category = is_feature and learned[-1].column.kind == "category"
+        if (is_named or is_category) and not identifies and name not in (roles.group, roles.time):
+            assert table.target is not None
+            repeated += filter(None, [repeated_id(cells, table.target, is_named)])
+    table.repeated_id = max(repeated, key=lambda each: (each.is_named, each.explained), default=None)
     return learned
 
 
@@ -98,12 +109,6 @@ def _left_out(cells: Cells, why: str, table: Table) -> LeftOut:
     assert table.target is not None
     sampled = np.arange(len(table.rows)) % (1 + len(table.rows) // _SAMPLED_ROWS) == 0
     return LeftOut(cells.name, why, cells.keep(sampled).texts(), table.target[sampled])
-
-
-def _groups(cells: Cells) -> np.ndarray:
-    texts, index = cells.distinct
-    codes: dict[str, int] = {}
-    return np.array([codes.setdefault(level_key(text), len(codes)) for text in texts], np.int64)[index]
 
 
 def _times(cells: Cells, learned: Learned) -> np.ndarray:

@@ -1,0 +1,117 @@
+"""Codes, such as postcodes, as the target's mean for each one. A fold's training rows decide what is a code.
+
+scikit-learn's TargetEncoder has the same idea. This one is a function of tensors, as export needs, and it
+encodes what the other columns leave unexplained, so that a strong one does not drown a code's effect.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_d2l.data.scaling import Statistics
+from lit_d2l.data.table_scaling import sample_of
+
+#: A training row gets the means of the other parts' rows, or the net would read its own target in them.
+PARTS = 10
+#: In standard errors. Below it, the values of a column differ only by chance.
+_SIGNIFICANT = 3.0
+#: Neighbouring codes are unrelated, which makes this 1. For an amount with a smooth effect it is 0.
+_ROUGH = 0.25
+_RIDGE, _WIDEST_RESIDUAL = 10.0, 5.0
+
+
+class LevelEffects:
+    """`values` has each encoded raw column's sorted values. The first `numbers` columns may be amounts."""
+
+    def __init__(self, values: Mapping[int, Sequence[float]], numbers: int, outputs: int) -> None:
+        self.columns, self._numbers, self.outputs = list(values), numbers, outputs
+        self._values = torch.tensor([value for own in values.values() for value in own], dtype=torch.float64)
+        self._counts = torch.tensor([len(own) for own in values.values()])
+        self._starts, self._most = self._counts.cumsum(0) - self._counts, int(self._counts.max())
+
+    def _places(self, raw: Tensor) -> Tensor:
+        """Each cell's place among all values, or one past the last. ONNX has no searchsorted."""
+        values = self._values.to(raw.device)
+        places, last = (
+            t.to(raw.device).expand(raw.shape) for t in (self._starts, self._starts + self._counts - 1)
+        )
+        for bit in reversed(range(self._most.bit_length())):
+            further = torch.minimum(places + 2**bit, last)
+            places = torch.where(values[further] <= raw, further, places)
+        return torch.where(values[places] == raw, places, len(values))
+
+    def measure(
+        self, raw: Tensor, y: Tensor, linear: Callable[[np.ndarray], Tensor], parts: Tensor
+    ) -> Statistics:
+        """`effects` is `(PARTS + 1, values + 1, outputs)`: without each part's rows, and then from all.
+
+        Args:
+            raw: The training rows' cells in the encoded columns.
+            y: Their `(rows, outputs)` targets.
+            linear: Gives the centred features of some of them, with the numbers first.
+            parts: Each one's part.
+        """
+        y, everything = y - y.mean(0), np.arange(len(y))
+        sample = sample_of(everything, linear(everything[:1]).shape[1])
+        features = linear(sample)
+        gram = (features.T @ features).double() + _RIDGE * torch.eye(features.shape[1])
+        weights = torch.linalg.solve(gram, (features.T @ y[sample]).double()).float()
+        blocks = map(linear, np.array_split(everything, 1 + len(y) // len(sample)))
+        fitted, numbers = map(
+            torch.cat, zip(*((b @ weights, b[:, self.columns]) for b in blocks), strict=True)
+        )
+        effects = np.zeros((PARTS + 1, len(self._values) + 1, self.outputs), np.float32)
+        places, is_code = self._places(raw), []
+        for n, (start, count) in enumerate(zip(self._starts.tolist(), self._counts.tolist(), strict=True)):
+            residuals = y - fitted + numbers[:, n, None] * weights[self.columns[n]]
+            is_known = places[:, n] < len(self._values)
+            levels, errors, own = (t[is_known].numpy() for t in (places[:, n] - start, residuals, parts))
+            effects[:, start : start + count] = found = _effects(
+                levels, errors, own, count, self.columns[n] < self._numbers
+            )
+            is_code += [bool(np.any(found))] * self.outputs
+        return {"effects": torch.from_numpy(effects), "is_code": torch.tensor([is_code])}
+
+    def features(self, x: Tensor, effects: Tensor, parts: Tensor | None) -> Tensor:
+        """`(folds, rows, columns × outputs)`. Without `(folds, rows)` of parts, every row is a new one."""
+        places = self._places(x[..., self.columns])
+        if parts is not None:
+            places = places + parts[..., None] * effects.shape[2]
+        table = effects[:, -1] if parts is None else effects.flatten(1, 2)
+        found = table.gather(1, places.flatten(1)[..., None].expand(-1, -1, self.outputs))
+        return found.reshape(x.shape[0], x.shape[1], len(self.columns) * self.outputs)
+
+
+def _effects(
+    levels: np.ndarray, residuals: np.ndarray, parts: np.ndarray, count: int, may_be_amount: bool
+) -> np.ndarray | float:
+    """Means that are shrunk by empirical Bayes, and scaled to a variance of 1."""
+    if len(levels) <= len(np.unique(levels)) + 1:
+        return 0.0
+    bound = _WIDEST_RESIDUAL * residuals.std(0)
+    residuals = (residuals - residuals.mean(0)).clip(-bound, bound).astype(np.float64)
+    cells = parts * count + levels
+    rows = np.bincount(cells, minlength=PARTS * count).reshape(PARTS, count, 1)
+    sums = np.stack([np.bincount(cells, own, PARTS * count) for own in residuals.T], 1).reshape(
+        PARTS, count, -1
+    )
+    seen = rows.sum(0)[:, 0] > 0
+    sizes, totals, gaps = rows.sum(0)[seen], sums.sum(0)[seen], seen.sum() - 1
+    between = (totals**2 / sizes).sum()
+    noise = max((np.square(residuals).sum() - between) / (len(levels) - len(sizes)), 1e-9 * between)
+    if not gaps or not noise:
+        return 0.0
+    spread = (between - gaps * noise) / (len(levels) - (sizes**2).sum() / len(levels))
+    error = noise * np.sqrt(gaps * (1 + gaps / (len(levels) - len(sizes))))
+    if between - gaps * noise < _SIGNIFICANT * np.sqrt(2) * error:
+        return 0.0
+    if may_be_amount:  # von Neumann's ratio, less what noise gives
+        weights = 1 / (1 / sizes[1:] + 1 / sizes[:-1])
+        jumps = (weights * np.diff(totals / sizes, axis=0) ** 2).sum() - gaps * noise
+        if jumps < max(_SIGNIFICANT * np.sqrt(3) * error, _ROUGH * 2 * weights.sum() * spread):
+            return 0.0
+    rows, sums = (np.concatenate([each.sum(0) - each, each.sum(0)[None]]) for each in (rows, sums))
+    effects = sums / (rows + noise / spread)
+    return effects / np.sqrt((rows[-1] * effects[-1] ** 2).sum() / len(levels))
