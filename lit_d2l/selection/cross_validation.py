@@ -11,7 +11,15 @@ from lit_d2l.learners.outcome import Outcome
 from lit_d2l.recipe import Recipe
 from lit_d2l.selection.finishing import finished, for_delivery
 from lit_d2l.selection.other_rows import add_scores_on_other_rows
-from lit_d2l.selection.plans import blends, fold_splits, holdout, is_watched, refit_plan, refits
+from lit_d2l.selection.plans import (
+    blends,
+    fold_splits,
+    has_repeated_id,
+    holdout,
+    is_watched,
+    refit_plan,
+    refits,
+)
 from lit_d2l.selection.result import Result
 from lit_d2l.selection.scoring import Objective, scores
 from lit_d2l.selection.settings import CrossValidation
@@ -65,7 +73,9 @@ def conclude(command: str, outcome: Outcome, cv: CrossValidation, journal: Journ
     """Score a trial's folds, and make the model to deliver."""
     events, journal.events = journal.events, None  # the curves are those of the scored folds
     recipe = outcome.recipe
-    folds = with_shares(outcome, held_out_shares(outcome)) if blends(recipe) else outcome
+    # Shares that all rows of known ids had decided would serve a new id worse than `new_groups` says.
+    is_refitted = blends(recipe) and not has_repeated_id(recipe)
+    folds = with_shares(outcome, held_out_shares(outcome)) if is_refitted else outcome
     delivered = train(*refit_plan(outcome, cv), journal) if refits(recipe, cv, command) else folds
     outcome = finished(outcome)
     result = Result(command, outcome, for_delivery(delivered, folds), scores(outcome))

@@ -8,6 +8,7 @@ import dataclasses
 
 from lit_d2l.learners.outcome import Outcome, Trained
 from lit_d2l.predictors.calibration import Calibration
+from lit_d2l.selection.plans import has_repeated_id
 from lit_d2l.selection.scoring import pooled, predicted
 
 _MOST_ROWS = 20_000
@@ -17,7 +18,7 @@ def _calibrates(outcome: Outcome) -> bool:
     recipe, task = outcome.recipe, outcome.task
     is_wanted = recipe.preferences.calibrates and recipe.task is not None and not recipe.data.of_format_1
     # What makes the rows of a known id surer would make those of a new one far too sure.
-    return is_wanted and task is not None and task.classify and recipe.data.rows.repeated_ids is None
+    return is_wanted and task is not None and task.classify and not has_repeated_id(recipe)
 
 
 def finished(outcome: Outcome) -> Outcome:

@@ -21,6 +21,10 @@ def blends(recipe: Recipe) -> bool:
     return recipe.preferences.fits_blend
 
 
+def has_repeated_id(recipe: Recipe) -> bool:
+    return recipe.task is not None and recipe.data.rows.repeated_ids is not None
+
+
 def _is_steered(recipe: Recipe) -> bool:
     return bool(recipe.patience or recipe.flags.get("callbacks") or may_watch(recipe))
 
