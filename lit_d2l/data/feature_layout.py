@@ -14,8 +14,8 @@ _RAMP_BUDGET, _NUMBERS_AT_FULL_DETAIL = 384, 12
 #: Looking for codes costs time, so columns × classes is bounded. Names like these come first.
 _CODE_BUDGET, _CODE_NAME = 128, re.compile(r"code|zip|post|id\b|no\b|nr\b|number", re.IGNORECASE)
 _FEW_VALUES, _MOST_CODES, _FIRST_ROWS = 20, 50_000, 1000
-#: The share of rows whose value occurs again, and is not the commonest, as 0 often is among amounts.
-_REPEATING = 0.5
+#: On average, beside the commonest value, which among amounts is often 0.
+_ROWS_FOR_A_VALUE = 2.5
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def possible_codes(
     for n in sorted(names, key=lambda n: not _CODE_NAME.search(names[n])):
         if are_whole[n] and (len(codes) + 1) * outputs <= _CODE_BUDGET:
             values, counts = np.unique(x[~np.isnan(x[:, n]), n], return_counts=True)
-            repeats = len(values) and counts[counts > 1].sum() - counts.max() >= _REPEATING * len(x)
+            repeats = len(values) and counts.sum() - counts.max() >= _ROWS_FOR_A_VALUE * len(values)
             if (
                 repeats
                 and max(ramps[n] + 1, _FEW_VALUES) < len(values) <= _MOST_CODES

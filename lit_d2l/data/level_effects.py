@@ -15,10 +15,9 @@ from lit_d2l.data.table_scaling import sample_of
 
 #: A training row gets the means of the other parts' rows, or the net would read its own target in them.
 PARTS = 10
-#: In standard errors. Below it, the values of a column differ only by chance.
-_SIGNIFICANT = 3.0
-#: Neighbouring codes are unrelated, which makes this 1. For an amount with a smooth effect it is 0.
-_ROUGH = 0.25
+#: A code's own rows must predict better than those of this many values on each side, as an amount's do not:
+#: by this share of what they gain, and by this many standard errors.
+_NEIGHBOURHOODS, _ROUGH, _SIGNIFICANT = (1, 4, 16), 0.25, 3.0
 _RIDGE, _WIDEST_RESIDUAL = 10.0, 5.0
 
 
@@ -87,31 +86,45 @@ class LevelEffects:
 def _effects(
     levels: np.ndarray, residuals: np.ndarray, parts: np.ndarray, count: int, may_be_amount: bool
 ) -> np.ndarray | float:
-    """Means that are shrunk by empirical Bayes, and scaled to a variance of 1."""
-    if len(levels) <= len(np.unique(levels)) + 1:
+    """Means that are shrunk by empirical Bayes, and scaled to a variance of 1; or 0 if they do not pay."""
+    if not 1 < len(np.unique(levels)) < len(levels):
         return 0.0
     bound = _WIDEST_RESIDUAL * residuals.std(0)
     residuals = (residuals - residuals.mean(0)).clip(-bound, bound).astype(np.float64)
     cells = parts * count + levels
     rows = np.bincount(cells, minlength=PARTS * count).reshape(PARTS, count, 1)
-    sums = np.stack([np.bincount(cells, own, PARTS * count) for own in residuals.T], 1).reshape(
-        PARTS, count, -1
+    sums = np.stack([np.bincount(cells, own, PARTS * count) for own in residuals.T], 1)
+    rows, sums = (
+        np.concatenate([t.sum(0) - t, t.sum(0)[None]]) for t in (rows, sums.reshape(PARTS, count, -1))
     )
-    seen = rows.sum(0)[:, 0] > 0
-    sizes, totals, gaps = rows.sum(0)[seen], sums.sum(0)[seen], seen.sum() - 1
-    between = (totals**2 / sizes).sum()
-    noise = max((np.square(residuals).sum() - between) / (len(levels) - len(sizes)), 1e-9 * between)
-    if not gaps or not noise:
+    if (doubt := _noise_over_spread(rows[-1], sums[-1], np.square(residuals).sum())) is None:
         return 0.0
-    spread = (between - gaps * noise) / (len(levels) - (sizes**2).sum() / len(levels))
-    error = noise * np.sqrt(gaps * (1 + gaps / (len(levels) - len(sizes))))
-    if between - gaps * noise < _SIGNIFICANT * np.sqrt(2) * error:
+
+    def gains(means: np.ndarray) -> np.ndarray:
+        """How much they lower each row's squared error."""
+        return (np.square(residuals) - np.square(residuals - means)).sum(1)
+
+    effects = sums / (rows + doubt)
+    rivals = [np.zeros(len(levels))]
+    for reach in _NEIGHBOURHOODS if may_be_amount else ():
+        near_rows, near_sums = (_of_neighbours(each[-1], reach) for each in (rows, sums))
+        rivals.append(gains((near_sums / (near_rows + doubt))[levels]))
+    own, rival = gains(effects[parts, levels]), max(rivals, key=np.sum)
+    lead = own - rival
+    if lead.mean() <= max(_ROUGH * own.mean(), _SIGNIFICANT * lead.std() / np.sqrt(len(lead)), 0):
         return 0.0
-    if may_be_amount:  # von Neumann's ratio, less what noise gives
-        weights = 1 / (1 / sizes[1:] + 1 / sizes[:-1])
-        jumps = (weights * np.diff(totals / sizes, axis=0) ** 2).sum() - gaps * noise
-        if jumps < max(_SIGNIFICANT * np.sqrt(3) * error, _ROUGH * 2 * weights.sum() * spread):
-            return 0.0
-    rows, sums = (np.concatenate([each.sum(0) - each, each.sum(0)[None]]) for each in (rows, sums))
-    effects = sums / (rows + noise / spread)
-    return effects / np.sqrt((rows[-1] * effects[-1] ** 2).sum() / len(levels))
+    return effects / np.sqrt(np.square(effects[-1, levels]).sum(1).mean())
+
+
+def _noise_over_spread(rows: np.ndarray, sums: np.ndarray, squares: float) -> float | None:
+    """The variance within levels over that between them, by analysis of variance. None if there is none."""
+    count, seen = rows.sum(), np.count_nonzero(rows)
+    between = (sums**2 / rows.clip(min=1)).sum()
+    noise = max((squares - between) / (count - seen), 1e-9 * between)
+    spread = (between - (seen - 1) * noise) / (count - (rows**2).sum() / count)
+    return noise / spread if spread > 0 else None
+
+
+def _of_neighbours(by_level: np.ndarray, reach: int) -> np.ndarray:
+    running = np.pad(by_level, ((reach + 1, reach), (0, 0))).cumsum(0)
+    return running[2 * reach + 1 :] - running[: len(by_level)] - by_level

@@ -13,6 +13,7 @@ from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.table_scaling import TableScaling, TargetScale, sample_of
 from lit_d2l.data.tables.levels import UNSEEN
 from lit_d2l.data.target_scaling import mean_and_scale, measure_target, scaled_target
+from lit_d2l.seeding import Purpose, numpy_generator
 
 _SKEWED = 1.0
 #: A skewed number is linear up to about this share of its median, and logarithmic beyond.
@@ -80,7 +81,7 @@ class RobustScaling(TableScaling):
         if self._effects is None and self._id is None:
             return None
         units = next(each for each in (rows.groups, rows.copies, rows.source_rows) if each is not None)
-        marks, draws = np.tile([PARTS, 0], (len(rows), 1)), np.random.default_rng(0)
+        marks, draws = np.tile([PARTS, 0], (len(rows), 1)), numpy_generator(0, Purpose.SPLIT, 6)
         marks[train, 0] = draws.integers(PARTS, size=units.max() + 1)[units[train]]
         if self._id is not None and rows.repeated_ids is not None:
             share = min(len(np.unique(rows.repeated_ids[train])) / len(train), _MOST_HIDDEN)
