@@ -34,7 +34,7 @@ def fit(
 
 def run_fit(recipe: Recipe, out: str | Path | None, on_start: OnStart = None) -> Result:
     with open_run(out, "fit", recipe, on_start) as run:
-        return run.deliver(fit_once(recipe, run.journal))
+        return run.deliver(fit_once(run.recipe, run.journal))
 
 
 def cross_validate(
@@ -115,4 +115,4 @@ def monitoring(recipe: Recipe, cv: CrossValidation) -> Recipe:
 def run_cv(recipe: Recipe, cv: CrossValidation, out: str | Path | None, on_start: OnStart = None) -> Result:
     recipe = monitoring(recipe, cv)
     with open_run(out, "cv", recipe, on_start, cv=cv) as run:
-        return run.deliver(cross_validation(recipe, cv, run.journal))
+        return run.deliver(cross_validation(run.recipe, cv, run.journal))

@@ -189,7 +189,7 @@ def run_study(
     if recipe.early_stopping == OWN_PATIENCE:  # it would hide the overfitting that a study looks for
         recipe = dataclasses.replace(recipe, early_stopping=None)
     with open_run(out, f"study {kind}", recipe, on_start, cv=cv, study=study) as run:
-        findings = KINDS[kind](recipe, study, cv, run.journal)
+        findings = KINDS[kind](run.recipe, study, cv, run.journal)
         run.journal.save()
         findings.notes = [*findings.notes, *obstacle_notes(run.journal)]
         if recipe.data.task is None and not study.holdout:

@@ -87,7 +87,7 @@ def run_tune(
             if run.writes_to is not None:
                 write_csv(run.writes_to / TRIALS, [trials_table(records)])
 
-        searcher = Searcher(recipe, search, space, cv, run.journal)
+        searcher = Searcher(run.recipe, search, space, cv, run.journal)
         with contextlib.closing(_ledger(run, search, searcher.proposals.space)) as ledger:
             result = searcher.run(ledger, write_trials)
         write_trials(result.records)

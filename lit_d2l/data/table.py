@@ -142,7 +142,7 @@ class TableDataModule(RowsDataModule):
 
     def varied(self, **changes: Any) -> Self:
         other = super().varied(**changes)
-        other.of_format_1 = self.of_format_1
+        other.of_format_1, other._stored_schema = self.of_format_1, self._stored_schema
         return other
 
     @cached_property

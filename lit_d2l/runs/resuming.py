@@ -1,12 +1,16 @@
 """Whether a command may go on in a run folder."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lit_d2l.data.table import TableDataModule
+from lit_d2l.data.tables import Schema
 from lit_d2l.errors import UsageError, require
 from lit_d2l.plain_values import flatten
+from lit_d2l.recipe import Recipe
 
 _MORE_EPOCHS = ("trainer.max_epochs", "trainer.max_steps")
 _MORE_TRIALS = ("search.trials", "search.minutes")
@@ -29,6 +33,14 @@ def _may_grow(config: Mapping[str, Any]) -> tuple[str, ...]:
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The dotted settings that stay the same for as long as a run lasts."""
     return {name: value for name, value in flatten(config) if name not in _MAY_CHANGE + _may_grow(config)}
+
+
+def as_begun(recipe: Recipe, state: Mapping[str, Any]) -> Recipe:
+    """The recipe for a run with this journal's `state`."""
+    if "format_1" not in state or not isinstance(recipe.data, TableDataModule):
+        return recipe
+    schema = state["format_1"]["schema"]
+    return dataclasses.replace(recipe, data=recipe.data.as_in_format_1(schema and Schema.from_dict(schema)))
 
 
 def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> bool:

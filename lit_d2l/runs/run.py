@@ -20,7 +20,7 @@ from lit_d2l.recipe import Recipe
 from lit_d2l.runs import folders, reporting
 from lit_d2l.runs.folders import CONFIG, METRICS, MODEL, OOF, REPORT
 from lit_d2l.runs.model_files import StoredModel, write_model
-from lit_d2l.runs.resuming import check_resumable
+from lit_d2l.runs.resuming import as_begun, check_resumable
 from lit_d2l.selection.result import Result
 from lit_d2l.storage.checkpoints import read_checkpoint
 from lit_d2l.storage.events import EventLog
@@ -61,8 +61,9 @@ class Run:
         started: float,
         splitter: Any,
     ) -> None:
-        self.folder, self.config, self.recipe = folder, config, recipe
         self.journal = Journal(folder, recipe.is_main_process, started)
+        recipe = as_begun(recipe, self.journal.state)
+        self.folder, self.config, self.recipe = folder, config, recipe
         self.journal.has_folds, self.writes_to = command != "fit", None
         if folder is None:
             return

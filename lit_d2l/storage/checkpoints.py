@@ -76,5 +76,5 @@ def read_checkpoint(path: str | Path, if_damaged: str = "use another copy of it"
         header["format"] <= FORMAT,
         f"{path} has format {header['format']}, and this lit-d2l reads up to {FORMAT}; upgrade lit-d2l",
     )
-    upgrade_header(header)
+    upgrade_header(header, checkpoint)
     return _converted(checkpoint, to_numpy=True)

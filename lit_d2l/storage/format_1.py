@@ -7,8 +7,13 @@ from torch import Tensor
 from lit_d2l.models.format_1 import by_model, fold_states, is_format_1, moments_by_model, variants_in
 
 
-def upgrade_header(header: dict[str, Any]) -> None:
+def upgrade_header(header: dict[str, Any], checkpoint: dict[str, Any]) -> None:
     config = header.get("config")
+    if header["format"] == 1 and isinstance(header.get("state"), dict):  # which stays with the run
+        schemas = [
+            part["schema"] for part in checkpoint.values() if isinstance(part, dict) and "schema" in part
+        ]
+        header["state"]["format_1"] = {"schema": next(iter(schemas), None)}
     if isinstance(config, dict) and isinstance(config.get("cv"), dict):
         config["cv"].setdefault("stack", True)
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback, Timer
@@ -25,6 +26,19 @@ PIXELS = (torch.arange(3 * 784) * 37 % 251).view(3, 1, 28, 28).byte()
 def classifier(out):
     data = lit_d2l.TableDataModule(shop(60), "band", drop=["price"], ramps=2)
     return lit_d2l.cross_validate(lit_d2l.TableModel(2, width=4), data, 2, trainer=epochs(8), out=out)
+
+
+def awkward_table():
+    """Copies, a clock time, codes and a wild target, all of which format 1 took as they came."""
+    frame = prices(150).drop(columns="sold")
+    frame["opens"], frame["code"] = [f"{8 + n % 3}:30" for n in range(150)], np.arange(150) % 30
+    frame["price"] += frame["code"] % 2 * 3 + 500 * (frame.index == 3)
+    return frame.iloc[np.r_[:150, 10:50]]
+
+
+def awkward(out):
+    data = lit_d2l.TableDataModule(awkward_table(), "price", ramps=2, test_fraction=0.2)
+    return lit_d2l.fit(lit_d2l.TableModel(2, width=4), data, trainer=epochs(4), out=out)
 
 
 def images(out):
