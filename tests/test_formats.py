@@ -74,6 +74,14 @@ def test_a_search_keeps_its_trials_and_goes_on(copy_of, run):
     assert "running" not in set(after["state"])
 
 
+def test_a_model_keeps_the_columns_and_the_splits_that_it_had(metrics):
+    path, data = STORED / "awkward" / "model.ckpt", {"path": runs.awkward_table()}
+    assert lit_d2l.test(path, data=data)["test/rmse"] == pytest.approx(EXPECTED["awkward"], rel=1e-5)
+    assert lit_d2l.validate(path, data=data)["val/rmse"] == pytest.approx(
+        metrics(path.parent)["val/rmse"], rel=1e-5
+    )
+
+
 def test_a_stock_trainer_goes_on_from_its_own_checkpoint():
     assert runs.stock(ckpt_path=STORED / "stock.ckpt") == pytest.approx(EXPECTED["stock"], rel=1e-4)
 

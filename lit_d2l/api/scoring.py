@@ -129,7 +129,7 @@ def _test_rows(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[
     seen = None if input is None and data.hparams["test_fraction"] else stored.checkpoint.get("seen_rows")
     has_step = has_own_step(models[0].module, "test_step")
     if (departures := data.departures()) is not None:
-        chunks = (departures.add(rows.x.numpy()) or rows for rows in chunks)
+        chunks = (departures.add(rows) or rows for rows in chunks)
     chunks = list(chunks) if has_step else chunks
     constant = torch.tensor(data.task.constant, dtype=torch.float64)
     scores, unseen = _of_rows(stored, "test", chunks, constant, seen)

@@ -3,12 +3,13 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lit_d2l.api import predicting, scoring
 from lit_d2l.cli.parser import CommandLine
 from lit_d2l.cli.printing import print_scores, say
-from lit_d2l.errors import RangeWarning
+from lit_d2l.errors import RangeWarning, require
 
 
 def opening(cli: CommandLine) -> dict[str, Any]:
@@ -41,6 +42,10 @@ def predict(args: Sequence[str]) -> None:
 
     cli = CommandLine("predict", args, add_options)
     options = cli.options
+    require(
+        options.out is None or Path(options.out).is_dir(),
+        "--out names a run's folder; name the file to write with --output",
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RangeWarning)
         count = predicting.predict(options.ckpt_path, options.input, options.output, **opening(cli))

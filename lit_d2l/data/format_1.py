@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 
-from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_training_table
+import numpy as np
+
+from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
+from lit_d2l.data.tables.levels import UNSEEN
 
 
 def read_as_before(source: Source, options: TableOptions, stored: Schema | None) -> Table:
-    options = replace(options, header=True)
-    table = read_training_table(source, options)
-    if stored is None or table.schema == stored:
+    table = read_training_table(source, replace(options, header=True))
+    if stored is None:
         return table
-    kept = {column.name for column in stored.columns}
-    names = {
-        kind: [c.name for c in stored.columns if c.kind == kind] for kind in ("number", "date", "category")
+    chunks = list(read_table_like(source, stored, labelled=True))
+    parts = {
+        name: None if getattr(chunks[0], name) is None else np.concatenate([getattr(c, name) for c in chunks])
+        for name in ("features", "target", "rows", "ids")
     }
-    dropped = [*options.drop, *(column.name for column in table.schema.columns if column.name not in kept)]
-    kinds = {"numbers": names["number"], "dates": names["date"], "categories": names["category"]}
-    return read_training_table(source, replace(options, drop=dropped, id=stored.id, **kinds))  # type: ignore[arg-type]
+    before = replace(table, schema=stored, **parts)  # type: ignore[arg-type]
+    if (before.features[:, len(stored.number_names) :] == UNSEEN).any():
+        return table  # it is another table, which its columns will show
+    return before if len(before.rows) == len(table.rows) else replace(before, groups=None, times=None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
+from lit_d2l.data.rows import Rows
 from lit_d2l.data.table_scaling import sample_of
 from lit_d2l.data.tables import Schema
 from lit_d2l.data.tables.names import shown
@@ -70,12 +71,15 @@ class Departures:
     def __init__(self, ranges: Ranges, schema: Schema, exempt: Collection[str | None]) -> None:
         self._rates, self._bounds = np.array(ranges.rates), np.array(ranges.bounds).reshape(-1, 5).T
         self._schema, self._exempt = schema, exempt
+        self._notes: list[str] = []
         categories = [column for column in schema.columns if column.kind == "category"]
         self._blank = np.array([len(column.levels) for column in categories])
         self._unseen = np.where([column.pooled for column in categories], self._blank - 1, -1)
         self._counts, self._rows, self._sized = np.zeros(self._rates.shape, np.int64), 0, 0
 
-    def add(self, x: np.ndarray) -> None:
+    def add(self, rows: Rows) -> None:
+        x = rows.x.numpy()
+        self._notes += [f"{note[0].upper()}{note[1:]}." for note in rows.notes]
         low, high, lowest, highest, small = self._bounds
         numbers, codes = x[:, : len(low)], x[:, len(low) :]
         sizes = np.abs(numbers)
@@ -91,14 +95,14 @@ class Departures:
     def notes(self) -> list[str]:
         """A sentence for each column that has left its range."""
         if not self._counts.any():
-            return []
+            return self._notes
         rows = np.full(self._counts.shape, self._rows)
         rows[_SHRUNK, : self._bounds.shape[1]] = self._sized
         counts, rates = self._counts, self._rates
         are_many = counts >= rows * (rates + _LEAST_SHARES * (1 - rates))
         departs = are_many & (counts > 0) & (bdtrc(counts - 1, rows, rates) < _FALSE_ALARMS)
         departs[_FAR] = counts[_FAR] > 0
-        notes, place = [], 0
+        notes, place = list(self._notes), 0
         for column in self._schema.columns:  # of a date's parts, the first tells
             kinds = np.flatnonzero(departs[:, place])
             if len(kinds) and column.name not in self._exempt:

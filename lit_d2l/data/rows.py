@@ -24,6 +24,7 @@ class Rows:
         repeated_ids: The codes of a column that names something, such as a customer, with several rows.
         copies: The same for a row and its copies.
         wild: Marks the rows whose target is taken for a mistake.
+        notes: What the reader did with cells that it could not read.
     """
 
     x: Tensor
@@ -35,6 +36,7 @@ class Rows:
     repeated_ids: np.ndarray | None = None
     copies: np.ndarray | None = None
     wild: np.ndarray | None = None
+    notes: Sequence[str] = ()
     _on_devices: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -61,7 +63,7 @@ class Rows:
         return self._on_devices[device]
 
     def __getitem__(self, index: np.ndarray) -> "Rows":
-        columns = (getattr(self, each.name) for each in fields(self)[:-1])
+        columns = (getattr(self, each.name) for each in fields(self)[:-2])
         parts: list[Any] = [None if column is None else column[index] for column in columns]
         return Rows(*parts)
 

@@ -72,7 +72,7 @@ class TableDataModule(RowsDataModule):
         """What to read, and what to predict. All but the first two can be left to inference.
 
         Args:
-            path: A CSV, TSV, Parquet or Excel file; from Python, a DataFrame too.
+            path: A CSV, TSV, ARFF, Parquet or Excel file; from Python, a DataFrame too.
             target: The column to predict.
             test_path: A second table for `test` and `predict`.
             task: What kind of target it is.
@@ -204,7 +204,8 @@ class TableDataModule(RowsDataModule):
         if isinstance(source, Mapping | list):  # one row, a list of rows, or a list for each column
             is_row = isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values()))
             source = pd.DataFrame([source] if is_row else source)
-        return map(_as_rows, read_table_like(source, self.schema, labelled))
+        schema = dataclasses.replace(self.schema, junk=self.hparams["junk"])
+        return map(_as_rows, read_table_like(source, schema, labelled))
 
     @property
     def target_name(self) -> str:  # type: ignore[override]
@@ -383,4 +384,5 @@ def _as_rows(table: Table) -> Rows:
     if y is not None and np.issubdtype(y.dtype, np.floating):
         y = y[:, None]
     targets = None if y is None else torch.tensor(y)
-    return Rows(torch.from_numpy(table.features), targets, table.rows, table.ids, table.groups, table.times)
+    x, notes = torch.from_numpy(table.features), [note for note in table.notes if "--data.junk" in note]
+    return Rows(x, targets, table.rows, table.ids, table.groups, table.times, notes=notes)

@@ -172,9 +172,9 @@ class RowsPredictor(Predictor):
         for rows in [data.rows_to_predict()] if source is None else data.read_input(source, labelled=False):
             yield data.describe_predictions((share_out or self.values)(rows.x), rows.ids, data.target_name)
             if departures is not None:
-                departures.add(rows.x.numpy())
+                departures.add(rows)
         if departures is not None and (notes := departures.notes()):
-            warnings.warn(" ".join([*notes, "Such rows may be predicted badly."]), RangeWarning, stacklevel=2)
+            warnings.warn(" ".join([*notes, "Such rows may be predicted badly."]), RangeWarning, stacklevel=1)
 
 
 def numbered_columns(name: str, values: Tensor) -> pd.DataFrame:

@@ -11,6 +11,8 @@ from lit_d2l.data.tables import Schema
 from lit_d2l.errors import UsageError, require
 from lit_d2l.plain_values import flatten
 from lit_d2l.recipe import Recipe
+from lit_d2l.runs.folders import MODEL
+from lit_d2l.storage.checkpoints import read_checkpoint
 
 _MORE_EPOCHS = ("trainer.max_epochs", "trainer.max_steps")
 _MORE_TRIALS = ("search.trials", "search.minutes")
@@ -35,11 +37,13 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flatten(config) if name not in _MAY_CHANGE + _may_grow(config)}
 
 
-def as_begun(recipe: Recipe, state: Mapping[str, Any]) -> Recipe:
+def as_begun(recipe: Recipe, folder: Path | None, state: Mapping[str, Any]) -> Recipe:
     """The recipe for a run with this journal's `state`."""
-    if "format_1" not in state or not isinstance(recipe.data, TableDataModule):
+    if folder is None or "format_1" not in state or not isinstance(recipe.data, TableDataModule):
         return recipe
     schema = state["format_1"]["schema"]
+    if schema is None and (folder / MODEL).exists():  # a search keeps none between its rounds
+        schema = read_checkpoint(folder / MODEL)[type(recipe.data).__qualname__]["schema"]
     return dataclasses.replace(recipe, data=recipe.data.as_in_format_1(schema and Schema.from_dict(schema)))
 
 

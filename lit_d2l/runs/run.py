@@ -62,7 +62,7 @@ class Run:
         splitter: Any,
     ) -> None:
         self.journal = Journal(folder, recipe.is_main_process, started)
-        recipe = as_begun(recipe, self.journal.state)
+        recipe = as_begun(recipe, folder, self.journal.state)
         self.folder, self.config, self.recipe = folder, config, recipe
         self.journal.has_folds, self.writes_to = command != "fit", None
         if folder is None:

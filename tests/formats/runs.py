@@ -100,7 +100,7 @@ def epochs(count):
     return {**QUIET, "max_epochs": count}
 
 
-FINISHED = [classifier, images, own, own_on_a_table, search]
+FINISHED = [awkward, classifier, images, own, own_on_a_table, search]
 #: Each with the save after which it is interrupted.
 UNFINISHED = {cut_fit: 4, cut_fit_with_a_callback: 4, cut_table: 4, cut_own: 4, cut_search: 14}
 
@@ -117,6 +117,9 @@ def _write(folder):
         "own_on_a_table": results[own_on_a_table].mean["val_loss"],
         "search": results[search].model.predict()["y"].to_numpy()[:5],
     }
+    expected["awkward"] = lit_d2l.test(folder / "awkward" / "model.ckpt", data={"path": awkward_table()})[
+        "test/rmse"
+    ]
     expected["stock"] = stock(folder / "stock.ckpt")
     expected = {name: torch.as_tensor(values).tolist() for name, values in expected.items()}
     for run, last in UNFINISHED.items():
