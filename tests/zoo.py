@@ -229,6 +229,15 @@ class Floored(Base):
 
 
 @stacked
+class Chained(Base):
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        drop = random.uniform(0.1, 0.9)  # another in each fold
+        parts = [lr_scheduler.ConstantLR(optimizer, 0.5, 1), lr_scheduler.ExponentialLR(optimizer, drop)]
+        return [optimizer], [lr_scheduler.SequentialLR(optimizer, parts, [1])]
+
+
+@stacked
 class OnPlateau(Base):
     def configure_optimizers(self):
         optimizer = optim.NAdam(self.parameters(), self.lr, weight_decay=self.decay)
@@ -499,6 +508,12 @@ class WithCallback(Base):
 
     def configure_callbacks(self):
         return self.Halving()
+
+
+@alone("differ from fold to fold")
+class MomentumByChance(Base):
+    def configure_optimizers(self):
+        return optim.SGD(self.parameters(), self.lr, momentum=self.net[0].weight[0, 0].abs().item())
 
 
 @alone("Adafactor")

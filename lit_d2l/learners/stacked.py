@@ -155,7 +155,7 @@ class Stacker:
         lead.check_schedulers()
         tensors = [(tensor.shape, tensor.dtype) for tensor in lead.state.tensors]
         weights = sum(lead.state.tensors[place].nbytes for place in lead.trained)
-        key = [step.key for step in steps], tensors, lead.trained, lead.optimization.key()
+        key = [step.key for step in steps], tensors, lead.trained, lead.optimization.key
         return key, _COPIES_OF_WEIGHTS * weights + max(step.size for step in steps) + 1
 
     def _train_family(self, family: _Family, pruner: Pruner | None) -> Iterator[tuple[int, Outcome | str]]:
@@ -304,7 +304,7 @@ class _Training(Callback):
         loss = scores.pop(LOSS)
         scores["train/loss"] = scores["train/loss"] if "train/loss" in stack.logged_by_epoch else loss
         may_stop = len(tracker.history) + 1 >= self._recipe.flags.get("min_epochs", 0)
-        tracker.end_epoch(scores, map(float, stack.first_loss), may_stop)
+        tracker.end_epoch(scores, stack.first_losses, may_stop)
         trainer.should_stop = tracker.has_ended | self._prune()
         if self._progress.after_epoch(trainer):
             self._save()

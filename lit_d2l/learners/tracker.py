@@ -1,7 +1,7 @@
 """Follows each member through training: its curves, and when it stops."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -91,10 +91,10 @@ class Tracker:
         self.best_epoch[improved] = len(self.history) + 1
         return improved
 
-    def end_epoch(self, scores: Scores, first_loss: Iterable[float], may_stop: bool) -> None:
+    def end_epoch(self, scores: Scores, first_loss: list[float], may_stop: bool) -> None:
         """`scores` are training's, among them "train/loss". Only the first epoch reads `first_loss`."""
         if not self.history:
-            self._first_loss = np.abs(np.nan_to_num(list(first_loss))).clip(min=1)
+            self._first_loss = np.abs(np.nan_to_num(first_loss)).clip(min=1)
         self.history.append({**scores, **self._validation})
         self._validation = {}
         self.epochs += self.live

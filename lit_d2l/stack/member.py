@@ -109,15 +109,6 @@ class Member:
     def state(self) -> State:
         return State(self.module)
 
-    @cached_property
-    def rates(self) -> Any:
-        """Equal for members whose optimizers and schedulers would do the same."""
-        groups = [
-            {k: v for k, v in g.items() if k != "params"} for g in self.optimization.optimizer.param_groups
-        ]
-        state = State([groups, [vars(config.scheduler) for config in self.optimization.configs]])
-        return state.key, [number for number, *_ in state.numbers], self.trained
-
     def follow(self, other: "Member") -> None:
         """Take `other`'s record of any step that reads none of the numbers in which the two differ."""
         if self.state.key == other.state.key and self.trained == other.trained:

@@ -55,14 +55,14 @@ class Stack(LightningModule):
         self.weights: dict[str, Tensor] = {name: self._tensors[n][1] for name, n in self._places.items()}
         self._parameters_in_order = [self._tensors[place][1] for place in lead.trained]
         followed = [member.optimization for member in members]
-        for place, member in enumerate(members):  # a trial's folds share their schedulers where they can
-            first_fold = members[place % self._trials]
-            if not member.optimization.watches and member.rates == first_fold.rates:
-                followed[place] = first_fold.optimization
+        for place, own in enumerate(followed):  # a trial's folds share their schedulers where they can
+            if not own.watches and own.course == (first_fold := followed[place % self._trials]).course:
+                followed[place] = first_fold
         self.optimizer = StackOptimizer(followed, self._parameters_in_order)
         self._logbook = Logbook([member.state.metrics for member in members], first.tensors[0].device)
         self._programs: dict[Any, dict[bool, Callable[..., list[Any]]]] = {}
         self._users: dict[int, str] = {}
+        self.first_losses: list[float] = []
         self.logged_by_epoch: set[str] = set()
         self.logged_metrics: dict[str, Any] = {}
 
@@ -86,8 +86,8 @@ class Stack(LightningModule):
             self.optimizer.advance("step", count)
             if self._has_ending:
                 self._run("on_train_batch_end", None, is_last)
-            if count == 1:
-                self.first_loss = loss
+            if (epoch, count) == (0, 1):
+                self.first_losses = loss.tolist()
             if self.trainer.received_sigterm:
                 raise SIGTERMException
         self.training_scores = self._logbook.close()

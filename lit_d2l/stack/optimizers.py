@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from torch.overrides import TorchFunctionMode
 
 from lit_d2l.errors import Unstackable
 from lit_d2l.sliced_optimizer import BY_SLICE, ELEMENT_WISE, LINEAR, SlicedOptimizer
-from lit_d2l.stack.python_state import Watch
+from lit_d2l.stack.python_state import State, Watch
 
 #: The entries of a parameter group that may differ between members, or that say nothing of the update.
 _FREE = {"params", "param_names", "name", "fused", "foreach"}
 _FREE |= {"lr", "initial_lr", "max_lr", "min_lr", *BY_SLICE}
+#: The entries of a group or a scheduler that are always a member's own.
+_OWNED = ("params", "optimizer")
 _is_close = partial(math.isclose, rel_tol=1e-14)
 
 
@@ -43,7 +45,9 @@ class Optimization:
         self.optimizer: Any = optimizers[0]
         self.configs: list[Any] = parsing._configure_schedulers_automatic_opt(schedulers, monitor)
         self.configs.sort(key=lambda config: config.reduce_on_plateau)
-        self.epochs = 0
+        self.epochs, self._schedulers = 0, [config.scheduler for config in self.configs]
+        for scheduler in self._schedulers:
+            self._schedulers += getattr(scheduler, "_schedulers", [])  # those that it chains
         self.kind = self.optimizer.kind if type(self.optimizer) is SlicedOptimizer else type(self.optimizer)
         hooks = self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks
         is_patched = "step" in vars(self.optimizer) and not hasattr(
@@ -58,11 +62,9 @@ class Optimization:
 
     def check_schedulers(self, module: Any) -> None:
         """A rate may depend on the step, but on no weight and no chance."""
-        waiting = [config.scheduler for config in self.configs]
-        for scheduler in waiting:
+        for scheduler in self._schedulers:
             if type(scheduler).__module__ != lr_scheduler.__name__:
                 raise Unstackable(f"uses {type(scheduler).__name__}, which is not one of torch's schedulers")
-            waiting += getattr(scheduler, "_schedulers", [])
             functions = [*getattr(scheduler, "lr_lambdas", []), getattr(scheduler, "_scale_fn_custom", None)]
             for function in filter(None, dict.fromkeys(functions)):
                 watch = Watch(module, lambda _: None)
@@ -75,7 +77,19 @@ class Optimization:
         if any(config.reduce_on_plateau and config.interval == "step" for config in self.configs):
             raise Unstackable("has a scheduler that watches a score at each step")
 
+    @cached_property
+    def course(self) -> Any:
+        """Equal for members whose rates and decays will always agree."""
+        parts = [
+            {k: v.tolist() if isinstance(v, Tensor) else v for k, v in part.items() if k not in _OWNED}
+            for part in (*self.optimizer.param_groups, *map(vars, self._schedulers))
+        ]
+        state = State(parts)
+        return state.key, [number for number, *_ in state.numbers]
+
+    @cached_property
     def key(self) -> Any:
+        """Equal for members that one optimizer can serve."""
         free = _FREE if self.kind in LINEAR else {"params"}
         groups = [{k: v for k, v in group.items() if k not in free} for group in self.optimizer.param_groups]
         timing = [(c.interval, c.frequency, c.reduce_on_plateau, c.monitor) for c in self.configs]
@@ -108,6 +122,8 @@ class StackOptimizer:
 
     def __init__(self, members: Sequence[Optimization], parameters: Sequence[Tensor]) -> None:
         self._distinct = {member: place for place, member in enumerate(members)}
+        if any(member.key != members[0].key for member in self._distinct):
+            raise Unstackable("the optimizer's settings differ from fold to fold")
         self._intervals = {config.interval for config in members[0].configs}
         kind, waiting = members[0].kind, iter(parameters)
         by_group = zip(*(member.optimizer.param_groups for member in members), strict=True)
