@@ -1,8 +1,7 @@
 """Faster float32 matmuls on AMD processors, at the same precision."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,14 +12,18 @@ _PRODUCTS = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "
 _FLOAT32_ERROR = 1e-4  # the probe's error is 1e-5 in float32, and 0.1 in bfloat16
 
 
-@contextlib.contextmanager
-def _through_onednn() -> Iterator[None]:
+@functools.cache
+def _by_onednn(op: Any) -> Any:
     backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, backend.fp32_precision = backend.fp32_precision, "bf16"
-    try:
-        yield
-    finally:
-        backend.fp32_precision = before
+
+    def product(*args: Any, **kwargs: Any) -> Any:
+        before, backend.fp32_precision = backend.fp32_precision, "bf16"
+        try:
+            return op(*args, **kwargs)
+        finally:
+            backend.fp32_precision = before
+
+    return product
 
 
 @functools.cache
@@ -34,17 +37,7 @@ def _onednn_helps() -> bool:
     if "AMD" not in cpu.get("cpu_name", "") or not cpu.get("avx512_bf16") or cpu.get("amx_bf16"):
         return False
     a, b = torch.randn(2, 2, 128, 128, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
-    with _through_onednn():
-        return bool((a @ b - a.double() @ b.double()).abs().max() < _FLOAT32_ERROR)
-
-
-@functools.cache
-def _by_onednn(op: Any) -> Any:
-    def product(*args: Any, **kwargs: Any) -> Any:
-        with _through_onednn():
-            return op(*args, **kwargs)
-
-    return product
+    return bool((_by_onednn(torch.bmm)(a, b) - a.double() @ b.double()).abs().max() < _FLOAT32_ERROR)
 
 
 def fastest(op: Any, args: Sequence[Any]) -> Any:

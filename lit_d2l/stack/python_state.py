@@ -58,19 +58,22 @@ def _package(name: str | None) -> str:
 class State:
     """All that can be reached from some objects, as it is now.
 
+    Args:
+        may_put_back: Whether to keep copies for `put_back`, and to look into classes too.
+
     Attributes:
         key: Equal for two modules that differ only in the values of their tensors and `numbers`.
         numbers: Each number in a dict, as attributes and hyper-parameters are, with that dict and its key.
         hidden: What cannot be looked into, such as a generator, by the name that it goes by.
     """
 
-    def __init__(self, root: Any, with_classes: bool = False) -> None:
+    def __init__(self, root: Any, may_put_back: bool = False) -> None:
         self.key: list[Any] = []
         self.tensors: list[Tensor] = []
         self.metrics: list[Any] = []
         self.numbers: list[tuple[float, dict[Any, Any], Any]] = []
         self.hidden: dict[str, str] = {}
-        self._with_classes = with_classes
+        self._may_put_back = may_put_back
         self._seen: dict[int, tuple[int, Any]] = {}
         self._copies: list[tuple[str, Any, Any]] = []
         self.add(root, "self")
@@ -117,7 +120,7 @@ class State:
             self.hidden[name] = "parameter group"
             return ()
         if isinstance(value, dict | list | set | deque | tuple | frozenset) and len(value) <= _LONGEST:
-            if not isinstance(value, tuple | frozenset):
+            if self._may_put_back and not isinstance(value, tuple | frozenset):
                 self._copies.append((name, value, _contents(value)))
             if isinstance(value, dict):
                 return self._entries(name, value)
@@ -148,7 +151,7 @@ class State:
             return () if _package(value.__module__) in _LIBRARIES else _closure(value)
         elif isinstance(value, type):
             self.key.append(value)
-            if self._with_classes and _package(value.__module__) not in _LIBRARIES:
+            if self._may_put_back and _package(value.__module__) not in _LIBRARIES:
                 self._copies.append((name, value, _contents(value)))
                 own = [item for item in vars(value).items() if _is_own(*item)]
                 return [*own, *((name, base) for base in value.__bases__)]
@@ -265,7 +268,7 @@ class Watch:
         on_metric: Callable[[Any], Callable[[Any], None] | None],
         is_strict: bool = True,
     ) -> None:
-        self.state, self._on_metric = State(module, with_classes=True), on_metric
+        self.state, self._on_metric = State(module, may_put_back=True), on_metric
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._codes: set[types.CodeType] = set()
         self._unwatched: tuple[Any, Callable[[Any], Any]] | None = None
