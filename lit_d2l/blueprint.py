@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from lit_d2l.errors import require, suggest
+from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.plain_values import class_path, describe
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -67,10 +67,8 @@ class Blueprint:
             f"the {section}'s arguments are not known; pass its class, or call save_hyperparameters() in it",
         )
         for name in changes:
-            require(
-                is_open or name in known,
-                f"there is no setting {section}.{name}; {suggest(name, sorted(known))}",
-            )
+            if not (is_open or name in known):
+                raise UsageError(f"there is no setting {section}.{name}; {suggest(name, sorted(known))}")
         spelling = {name: value for name, value in self.spelling.items() if name not in changes}
         return replace(self, settings={**self.settings, **changes}, spelling=spelling)
 

@@ -114,7 +114,7 @@ class Recipe:
         """A CUDA GPU if there is one. Apple's has no float64, which tables and scores use."""
         return self.flags.get("accelerator", "cuda" if torch.cuda.is_available() else "cpu")
 
-    @property
+    @cached_property
     def device(self) -> torch.device:
         return torch.device("cuda" if self.accelerator in ("cuda", "gpu") else "cpu")
 

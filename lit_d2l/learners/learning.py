@@ -71,7 +71,7 @@ def _grouped(
             varied.max_epochs,
             varied.patience,
             varied.is_exact,
-            may_watch(varied),
+            bool(varied.patience) or may_watch(varied),
             varied.preferences.fits_blend,
         )
         if traits not in groups:
