@@ -1,23 +1,21 @@
-"""What each column of a table is worth to the model, and which columns give the target away."""
+"""What each column of a table is worth to the model."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 
 from lit_d2l import metrics
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.learners.outcome import Outcome
-from lit_d2l.report.predictions import evenly
+from lit_d2l.report.predictions import Predictions, evenly
 from lit_d2l.seeding import Purpose, numpy_generator
 
 # Shuffling costs columns × rows × the work for a row, and this much takes about a quarter of a second.
 _MOST_WORK, _WORK_FOR_A_FEATURE = 6e9, 200
 _FEWEST_ROWS, _MOST_ROWS, _MOST_FOLDS = 50, 2000, 50
 _CELLS_AT_ONCE = 2**21
-#: A column that alone explains this share of the target is more likely a copy of it than a cause.
-_DETERMINES = 0.95
 
 
 @dataclass(frozen=True)
@@ -62,19 +60,15 @@ def permutation_importances(outcome: Outcome) -> Importances | None:
     return Importances(dict(rises), metric, rows.size)
 
 
-def likely_leaks(data: TableDataModule) -> list[str]:
-    """The columns in whose order neighbouring rows have nearly the same target. It needs no model."""
-    if len(data.rows) < _FEWEST_ROWS or len(set(data.schema.sources)) < 2:
-        return []
-    # Drawn in no order, so that rows which tie in a column are not neighbours in the file too.
-    rows = numpy_generator(data.seed, Purpose.REPORT).permutation(len(data.rows))[:_MOST_ROWS]
-    order = np.argsort(data.rows.x[rows].numpy().T.copy(), kind="stable")
-    if data.rows.labels is None:
-        ranks = rankdata(data.rows.targets[rows, 0].numpy())
-        between, by_chance = np.square(np.diff(ranks[order])).mean(1), 2 * ranks.var()
-    else:
-        labels = data.rows.labels[rows]
-        between = (np.diff(labels[order]) != 0).mean(1)
-        by_chance = 1 - np.square(np.bincount(labels) / len(rows)).sum()
-    leaking = np.flatnonzero(between < (1 - _DETERMINES) * by_chance)
-    return list(dict.fromkeys(data.schema.sources[n] for n in leaking))
+@torch.no_grad()
+def leaning_on_time(outcome: Outcome, held_out: Predictions) -> float:
+    """The last fold's loss on these of its rows if they had the times of training rows, over their own."""
+    data, member = outcome.recipe.data, outcome.by_fold()[-1][0]
+    if not isinstance(data, TableDataModule):
+        return math.nan
+    earlier = member.split.train[
+        np.resize(evenly(len(member.split.train), len(held_out.rows)), len(held_out.rows))
+    ]
+    is_time = torch.tensor([name == data.time_column for name in data.schema.sources])
+    values = member.model(torch.where(is_time, data.rows.x[earlier], data.rows.x[held_out.rows]))
+    return (replace(held_out, values=values.cpu()).losses.mean() / held_out.losses.mean()).item()

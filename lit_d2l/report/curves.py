@@ -53,6 +53,7 @@ class Shape:
 
     Attributes:
         end: The last epochs' level over the first epoch's.
+        peak: The highest epoch's level over the first's.
         early_share: The share of the whole fall that came in the first quarter.
         steadiness: The share of epochs in which the loss fell.
         late_fall: The share that the loss lost over the last quarter.
@@ -61,6 +62,7 @@ class Shape:
     """
 
     end: float = np.nan
+    peak: float = np.nan
     early_share: float = np.nan
     steadiness: float = np.nan
     late_fall: float = np.nan
@@ -86,6 +88,7 @@ def _shape(curve: np.ndarray) -> Shape:
     fall = curve[0] - curve[-1]
     return Shape(
         end=levels[0] / curve[0],
+        peak=curve.max() / curve[0],
         early_share=(curve[0] - curve[quarter]) / fall if fall > 0 else 1.0,
         steadiness=float(np.mean(np.diff(curve) < 0)),
         late_fall=1 - levels[0] / before,

@@ -1,64 +1,110 @@
-"""The flags to try after each verdict, with values that follow from the run's own."""
+"""What to try after each verdict, likeliest first: flags whose values follow from the run's own."""
 
-from typing import Any
+import json
+import shlex
 
 from lit_d2l.recipe import Recipe
+from lit_d2l.report.left_out import Loss
+from lit_d2l.report.levers import DECAYS, DROPOUTS, RATES, RESTRAINTS, WIDTHS, Lever, length, levers
+from lit_d2l.report.signs import Signs
+
+#: Weights that end below this share of their first norm were held down.
+_SHRUNK = 0.7
+#: A hidden layer narrower than this is a bottleneck on almost any data.
+_NARROW = 16
+#: For a module without any. It tells on standardised data; a large rate, which multiplies it, gets less.
+_FIRST_DECAY, _FIRST_DECAY_BY_STEP = 0.01, 3e-4
 
 
-def remedies(verdict: str, recipe: Recipe) -> list[str]:
-    settings = recipe.settings()
-    longer = _scaled(settings, ["trainer.max_epochs"], 3, "train for more epochs")
-    rate = ["model.lr", "model.learning_rate"]
-    slower = _scaled(settings, rate, 1 / 4, "lower the learning rate")
+def remedies(verdict: str, signs: Signs, recipe: Recipe) -> list[str]:
+    longer = length(recipe, signs.epochs).moved(3 if signs.epochs > 10 else 10)
+
+    def rate(factor: float) -> str:
+        otherwise = f"{'raise' if factor > 1 else 'lower'} the learning rate"
+        return next((lever.moved(factor) for lever in levers(recipe, RATES)), otherwise)
+
     match verdict:
         case "learning_rate_too_high":
-            return [slower, "--trainer.gradient_clip_val 1"]
+            return [rate(1 / 5), "--trainer.gradient_clip_val 1"]
         case "learning_rate_too_low":
-            return [_scaled(settings, rate, 10, "raise the learning rate"), longer]
+            return [rate(30 if signs.curve.end > 0.9 else 10), longer]
         case "batch_too_small":
-            return [_scaled(settings, ["data.batch_size"], 16, "use larger batches"), slower]
+            return [Lever("data.batch_size", signs.batch_size).moved(16), rate(1 / 4)]
         case "still_improving":
-            return [longer, _scaled(settings, rate, 3, "raise the learning rate")]
+            return [longer, rate(3)]
+        case "column_left_out" if signs.lost_column:
+            return [_recovery(signs.lost_column, recipe)]
         case "overfitting":
-            return _restraints(recipe, settings)
+            return _restraints(signs, recipe)
         case "underfitting":
-            return _enlargements(recipe, settings)
+            return _releases(signs, recipe)
     return []
 
 
-def _scaled(settings: dict[str, Any], names: list[str], factor: float, otherwise: str) -> str:
-    for name in names:
-        value = settings.get(name)
-        if type(value) in (int, float) and value > 0:  # type: ignore[operator]
-            new = value * factor  # type: ignore[operator]
-            return f"--{name} {new if isinstance(new, int) else float(f'{new:.2g}')}"
-    return otherwise
+def _recovery(lost: Loss, recipe: Recipe) -> str:
+    settings = recipe.data.hparams
+    if lost.cure == "levels":
+        return Lever("data.max_levels", settings["max_levels"]).moved(8)
+    if lost.cure == "number":
+        names = json.dumps([*settings["numbers"], lost.name], ensure_ascii=False)
+        return f"--data.numbers {shlex.quote(names)} --data.junk missing"
+    part = f"words such as {', '.join(map(repr, lost.words))}" if lost.words else "the number in it"
+    return f"if {lost.name!r} is known when you predict, make columns of {part}"
 
 
-def _restraints(recipe: Recipe, settings: dict[str, Any]) -> list[str]:
-    stopping = (
-        [] if recipe.patience or settings.get("model.solver") == "exact" else ["--early_stopping.patience 10"]
+def _restraints(signs: Signs, recipe: Recipe) -> list[str]:
+    if (
+        recipe.is_exact
+        and (features := recipe.settings().get("data.features"))
+        and "max_features" in recipe.data.hparams
+    ):
+        return [f"--data.features {max(features // 2, 1)}", "tune, which searches model.weight_decay"]
+    decays = levers(recipe, ("weight_decay",) if recipe.is_exact else DECAYS)[:1]
+    dropouts = levers(recipe, DROPOUTS)[:1] if recipe.preferences.hidden_widths != [] else []
+    # Restraints that were taken off the module go back on together. A blend is one of them.
+    lifted = " ".join(
+        lever.restored for lever in levers(recipe, ("variants", *RESTRAINTS)) if lever.departure < 1 / 2
     )
-    if recipe.preferences.hidden_widths is None:
-        return [*stopping, _scaled(settings, ["model.weight_decay"], 10, "add weight decay or dropout")]
-    if "model.shrink" in settings and settings["model.solver"] != "exact":
-        decay = _scaled(settings, ["model.shrink"], 4, "--model.shrink 20")
-    else:
-        decay = _scaled(settings, ["model.weight_decay"], 3, "tune, which searches model.weight_decay")
-    dropout = ["--model.dropout 0.5"] if recipe.preferences.hidden_widths else []
-    return [decay, *dropout, *stopping, "study learning, which tells whether more rows would help"]
-
-
-def _enlargements(recipe: Recipe, settings: dict[str, Any]) -> list[str]:
-    if (widths := recipe.preferences.hidden_widths) is None:
-        return ["make the model larger", "weaken its regularisation"]
-    if "data.max_features" in settings and not widths:
-        larger = f"--data.features {min(2 * settings['data.features'], settings['data.max_features'])}"
-    elif widths:
-        larger = f"--model.width {2 * max(widths)}"
-    else:
-        larger = "--model.depth 2" + " --model.solver gradient" * (settings["model.solver"] == "exact")
-    weaker = [
-        _scaled(settings, [name], 1 / 10, "") for name in ("model.weight_decay", "model.shrink", "model.l1")
+    first = min(
+        [_FIRST_DECAY, *(_FIRST_DECAY_BY_STEP / rate.value for rate in levers(recipe, RATES) if rate.value)]
+    )
+    heavier = [
+        *(lever.moved(4) for lever in decays if lever.value),
+        *(f"--{lever.name} {lever.value + 0.2:.2g}" for lever in dropouts if lever.value < 0.4),
+        *(f"--{lever.name} {first:.1g}" for lever in decays if not lever.value),
     ]
-    return [larger, *filter(None, weaker), "study capacity, which finds the size that is needed"]
+    stopping = [] if recipe.patience or recipe.is_exact else ["--early_stopping.patience 10"]
+    steps = stopping + heavier if signs.rebounds else heavier + stopping
+    return [
+        *filter(None, [lifted * (not recipe.is_exact)]),
+        *steps,
+        *["add weight decay or dropout"] * (not heavier),
+        "study learning, which tells whether more rows would help",
+    ]
+
+
+def _releases(signs: Signs, recipe: Recipe) -> list[str]:
+    held = signs.excesses or [lever for lever in levers(recipe, DECAYS) if lever.value]
+    weaker = [" ".join(lever.moved(1 / 10) for lever in held) or "weaken the model's regularisation"]
+    larger = [_enlargement(recipe)]
+    # A model of any size can fit a straight line, unless something holds it back.
+    misses_a_line = signs.probes.straightened.share > 0.7 * signs.probes.corrected.share
+    is_wide = min(recipe.preferences.hidden_widths or [0]) >= _NARROW
+    is_held = signs.growth < _SHRUNK or (signs.excesses and (misses_a_line or is_wide))
+    return [
+        *(weaker + larger if is_held else larger + weaker * bool(held)),
+        "study capacity, which finds the size that is needed",
+    ]
+
+
+def _enlargement(recipe: Recipe) -> str:
+    settings, widths = recipe.settings(), recipe.preferences.hidden_widths
+    if widths == []:
+        if "data.max_features" in settings:
+            return f"--data.features {min(2 * settings['data.features'], settings['data.max_features'])}"
+        narrow = f" --model.width {2 * _NARROW}" * (not isinstance(settings["model.width"], int))
+        return "--model.depth 2" + narrow + " --model.solver gradient" * recipe.is_exact
+    known = [Lever("model.width", max(widths))] if widths else levers(recipe, WIDTHS)
+    return next(
+        (f"--{each.name} {max(4 * each.value, 2 * _NARROW)}" for each in known), "make the model larger"
+    )

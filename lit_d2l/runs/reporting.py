@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from lit_d2l.data.table import TableDataModule
-from lit_d2l.report.columns import likely_leaks
 from lit_d2l.report.diagnosis import diagnose
+from lit_d2l.report.leaks import likely_leaks
 from lit_d2l.report.reproducing import command_for
 from lit_d2l.selection.result import Result
 
