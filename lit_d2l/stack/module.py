@@ -55,8 +55,8 @@ class Stack(LightningModule):
         self.weights: dict[str, Tensor] = {name: self._tensors[n][1] for name, n in self._places.items()}
         self._parameters_in_order = [self._tensors[place][1] for place in lead.trained]
         followed = [member.optimization for member in members]
-        for place, own in enumerate(followed):  # a trial's folds share their schedulers where they can
-            if not own.watches and own.course == (first_fold := followed[place % self._trials]).course:
+        for place, each in enumerate(followed):  # a trial's folds share their schedulers where they can
+            if not each.watches and each.course == (first_fold := followed[place % self._trials]).course:
                 followed[place] = first_fold
         self.optimizer = StackOptimizer(followed, self._parameters_in_order)
         self._logbook = Logbook([member.state.metrics for member in members], first.tensors[0].device)
@@ -185,7 +185,7 @@ class Stack(LightningModule):
         }
 
     def go_on_from(self, progress: dict[str, Any], history: Sequence[Scores]) -> None:
-        """Schedulers have no saved state. They run through the epochs of `history` that they have not seen."""
+        """Schedulers save no state. They run through the epochs of `history` that they have not seen."""
         self.load(progress["weights"])
         for name, state in progress["optimizer"].items():
             self.optimizer.optimizer.state[self.weights[name]] = state
