@@ -22,7 +22,8 @@ def model_blueprint(model: Any) -> Blueprint:
     if isinstance(model, nn.Module):
         return _of_instance(checked(model))
     require(
-        callable(model) or isinstance(model, Blueprint), "the model must be a LightningModule or its class"
+        callable(model) or isinstance(model, Blueprint),
+        "the model must be a LightningModule, a scikit-learn estimator, or the class of either",
     )
     blueprint = model if isinstance(model, Blueprint) else Blueprint.of(model)
     if not isinstance(blueprint.factory, type):
@@ -41,7 +42,11 @@ def _objects_among(blueprint: Blueprint) -> dict[str, Any]:
 
 def checked(module: Any) -> Any:
     require_lightning(module)
-    require(isinstance(module, LightningModule), f"the model must be a LightningModule, not {type(module)}")
+    advice = "; pass an estimator itself, and no function that makes it" if hasattr(module, "fit") else ""
+    require(
+        isinstance(module, LightningModule),
+        f"the model must be a LightningModule, not {type(module)}{advice}",
+    )
     return module
 
 

@@ -16,6 +16,7 @@ from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.datasets import DatasetFolds
 from lit_d2l.digests import digest
 from lit_d2l.errors import UsageError, require, suggest
+from lit_d2l.estimator_blueprint import EstimatorBlueprint, is_estimator
 from lit_d2l.fresh_modules import checked, model_blueprint
 from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS
 from lit_d2l.plain_values import describe
@@ -28,6 +29,11 @@ from lit_d2l.task import Task
 TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()} | {
     "devices": 1
 }
+#: The Trainer flags that ask nothing of an estimator which it does not do.
+_FLAGS_OF_AN_ESTIMATOR = {"accelerator": "cpu", "devices": "1"} | dict.fromkeys(
+    ("logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing"), "False"
+)
+_NEEDS_ROWS = "an estimator needs a table: TableDataModule(path, target), or --data.path and --data.target"
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,10 @@ class Recipe:
     mode: Mode | None = None
     stack: bool = True
 
+    def __post_init__(self) -> None:
+        if self.is_estimator:
+            _require_nothing_idle(self)
+
     @classmethod
     def of(
         cls,
@@ -91,7 +101,8 @@ class Recipe:
         require(0 <= seed < 2**32, f"the seed must be from 0 to {2**32 - 1}, not {seed}")
         if isinstance(early_stopping, int):
             early_stopping = EarlyStopping(early_stopping)
-        blueprint = model_blueprint(model)
+        blueprint = EstimatorBlueprint.around(model) if is_estimator(model) else model_blueprint(model)
+        require(data is not None or not isinstance(blueprint, EstimatorBlueprint), _NEEDS_ROWS)
         data = _data(blueprint if data is None else data, seed, batch_size, groups)
         return cls(blueprint, data, _trainer_blueprint(trainer or {}), early_stopping, seed)
 
@@ -100,6 +111,14 @@ class Recipe:
         """A module to ask questions of, which is never trained."""
         with seeded(self.seed):
             return checked(self.model.build())
+
+    @property
+    def is_estimator(self) -> bool:
+        return isinstance(self.model, EstimatorBlueprint)
+
+    @property
+    def model_name(self) -> str:
+        return type(self.prototype.estimator if self.is_estimator else self.prototype).__name__
 
     @property
     def preferences(self) -> Preferences:
@@ -160,8 +179,9 @@ class Recipe:
 
     @property
     def is_exact(self) -> bool:
-        """Whether the module is solved by least squares, and not trained."""
-        return self.preferences.hidden_widths is not None and self.prototype.hparams["solver"] == "exact"
+        """Whether the model is fitted in one call, with no epochs: by least squares, or as an estimator."""
+        has_solver = self.preferences.hidden_widths is not None
+        return self.is_estimator or (has_solver and self.prototype.hparams["solver"] == "exact")
 
     @property
     def patience(self) -> int | None:
@@ -175,6 +195,7 @@ class Recipe:
         is_spelt = isinstance(self.model.factory, type) and self.model.finish is Blueprint.finish
         is_spelt = is_spelt or isinstance(self.prototype, Preferences)
         model = self.model.settings if is_spelt else self.prototype
+        model = self.model.with_defaults() if self.is_estimator else model
         return digest([model, self.flags.get("callbacks"), self.data.details()])
 
     def settings(self) -> dict[str, Any]:
@@ -219,13 +240,32 @@ class Recipe:
     def config(self) -> dict[str, Any]:
         """The whole recipe in plain values, as the command line reads it."""
         model, data = self.model.config(), self.data.config()
+        epochs = None if self.is_estimator else self.max_epochs
         return {
             "seed_everything": self.seed,
             "model": model,
             "data": None if data["class_path"] == model["class_path"] else data,
-            "trainer": {**TRAINER_DEFAULTS, **self.trainer.arguments(), "max_epochs": self.max_epochs},
+            "trainer": {**TRAINER_DEFAULTS, **self.trainer.arguments(), "max_epochs": epochs},
             "early_stopping": describe(self.early_stopping),
         }
+
+
+def _require_nothing_idle(recipe: Recipe) -> None:
+    """Refuse the settings that an estimator could not obey."""
+    data = recipe.data
+    require(isinstance(data, RowsDataModule), _NEEDS_ROWS)
+    idle = [
+        f"trainer.{n}" for n, value in recipe.flags.items() if _FLAGS_OF_AN_ESTIMATOR.get(n) != str(value)
+    ]
+    idle += ["early_stopping"] if recipe.early_stopping not in (None, OWN_PATIENCE) else []
+    idle += ["the data's augmentation"] if data.augment else []
+    usual: dict[str, Any] = {}
+    for cls in reversed(type(data).__mro__[: type(data).__mro__.index(RowsDataModule) + 1]):
+        usual |= Blueprint(cls).with_defaults()
+    idle += [f"data.{n}" for n in ("batch_size", "ramps") if data.hparams.get(n) not in (0, usual.get(n))]
+    require(
+        not idle, f"an estimator is fitted in one call, with no use for {', '.join(idle)}; leave that out"
+    )
 
 
 def _data(data: Any, seed: int, batch_size: int | None, groups: Any) -> RowsDataModule | DatasetFolds:

@@ -29,6 +29,7 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", **opening: 
     require_extra("onnxscript", "onnx", "export")
     path = Path(output).expanduser()
     stored = open_model(ckpt_path, needs_data=False, **opening)
+    require(not stored.recipe.is_estimator, "export cannot write an estimator as ONNX; use load or predict")
     check_output_file(path, stored)
     require(
         path.suffix == ".onnx" or not path.exists(),

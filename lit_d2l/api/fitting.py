@@ -60,7 +60,7 @@ def cross_validate(
     """Score a model by K-fold, with fresh weights in each fold.
 
     Args:
-        model: A LightningModule, its class, or a function that makes one.
+        model: A LightningModule, its class, or a function that makes one; or a scikit-learn estimator.
         data: A LightningDataModule, its class, or a map-style Dataset.
         folds: The number of folds, or a splitter.
         splitter: A name, a scikit-learn splitter, or a list of `(train, scored)` row numbers.

@@ -188,6 +188,10 @@ def run_study(
     recipe = monitoring(recipe, cv)
     if recipe.early_stopping == OWN_PATIENCE:  # it would hide the overfitting that a study looks for
         recipe = dataclasses.replace(recipe, early_stopping=None)
+    require(
+        not (recipe.is_estimator and kind in ("lr", "gradients")),
+        f"study {kind} follows a net's training, and an estimator has no epochs; use study curve or tune",
+    )
     with open_run(out, f"study {kind}", recipe, on_start, cv=cv, study=study) as run:
         findings = KINDS[kind](run.recipe, study, cv, run.journal)
         run.journal.save()

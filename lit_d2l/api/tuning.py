@@ -49,7 +49,8 @@ def tune(
     """Search for the settings with the best K-fold score. The other arguments are `cross_validate`'s.
 
     Args:
-        model: A LightningModule, its class, or a function that makes one from the searched arguments.
+        model: A LightningModule, its class, or a function that makes one from the searched arguments;
+            or a scikit-learn estimator, whose nested settings are named as in `model.svc__C`.
         data: A LightningDataModule, its class, or a map-style Dataset.
         space: Dotted settings, each with a list or a range: `{"model.lr": {"low": 1e-4, "high": 0.1,
             "log": True}, "data.batch_size": [32, 64]}`. By default a built-in module's own, less the

@@ -14,7 +14,13 @@ from lit_d2l.errors import RangeWarning, require
 
 def opening(cli: CommandLine) -> dict[str, Any]:
     """The checkpoint's own settings, with whatever the user typed on top."""
-    return {"model": cli.options.model, "data": cli.options.data, "trainer": cli.recipe.trainer}
+    options = cli.options
+    return {
+        "model": options.model,
+        "data": options.data,
+        "trainer": cli.recipe.trainer,
+        "trust": options.trust,
+    }
 
 
 def _add_input(parser: Any) -> None:

@@ -1,5 +1,6 @@
 """Rewrites a command line so that the parser reads it as the user meant it."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,7 +76,14 @@ def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
 
 
 def _config_argument(name: str) -> str:
-    return name if re.match(r"\s*\{", name) else str(find_config(name))
+    if re.match(r"\s*\{", name):
+        return name
+    content = (path := find_config(name)).read_bytes()
+    # The parser would read the file in the locale's encoding, so it gets any other letters as escapes.
+    with contextlib.suppress(yaml.YAMLError):
+        if not content.isascii() and (document := yaml.compose(content)):
+            return yaml.serialize(document)
+    return str(path)
 
 
 def _names(flag: str, value: str) -> Any:

@@ -20,12 +20,14 @@ import lit_d2l
 from lit_d2l.blueprint import Blueprint
 from lit_d2l.cli import printing
 from lit_d2l.cli.arguments import prepare, value_of, with_checkpoint_path
+from lit_d2l.cli.estimators import estimator_in, with_estimator
 from lit_d2l.errors import UsageError, require, suggest
+from lit_d2l.estimator_blueprint import built
 from lit_d2l.learners.trainers import quiet
 from lit_d2l.plain_values import flatten
 from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
 from lit_d2l.runs.folders import new_run_folder
-from lit_d2l.runs.trust import require_harmless
+from lit_d2l.runs.trust import require_harmless, stored_estimator
 from lit_d2l.seeding import seeded
 from lit_d2l.selection.search_settings import Search
 from lit_d2l.selection.settings import CrossValidation
@@ -69,9 +71,16 @@ class CommandLine(LightningCLI):
         if "" not in sys.path:
             sys.path.append("")  # finds a user's module beside them, as `python -m` would
         args = with_checkpoint_path(args)
+        self._fitted: Blueprint | None = None
         with _short_errors(self):
+            args = prepare(args, stored := self._stored_config(args))
+            self._estimator = {} if self._fitted else estimator_in(args)
+            require(
+                stored is None or self._estimator is None or value_of("--trust", args) == "true",
+                "an estimator's stored settings may name any code; if you trust the file, add --trust",
+            )
             super().__init__(
-                args=prepare(args, self._stored_config(args)),
+                args=args if self._estimator is None else with_estimator(args, self._estimator),
                 run=False,
                 seed_everything_default=0,
                 trainer_defaults={"devices": 1},
@@ -90,23 +99,38 @@ class CommandLine(LightningCLI):
                 "name the model with --ckpt_path RUN/model.ckpt",
             )
             return None
-        header = read_checkpoint(path)[HEADER]
+        checkpoint, trust = read_checkpoint(path), value_of("--trust", args) == "true"
+        header = checkpoint[HEADER]
         require(isinstance(header.get("config"), dict), f"{path} holds no settings; use the run's model.ckpt")
         config = header["config"]
         if self.command in _TRAINING_COMMANDS:
             require(Path(path).name == LAST, f"a run goes on from its {LAST}, not from {Path(path).name}")
         else:
             config = {name: config[name] for name in ("seed_everything", "model", "data")}
-        if value_of("--trust", args) != "true":
+            changes = [arg for arg in args if arg.startswith("--model.")] or value_of("--model", args)
+            if isinstance(fitted := stored_estimator(checkpoint, path, trust, changes), Blueprint):
+                self._fitted, config["model"] = fitted, {}
+        if not trust:
             require_harmless(config, path, [value_of(flag, args) for flag in ("--model", "--data")])
         return config
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if self._estimator is None:
+            super().add_core_arguments_to_parser(parser)
+            return
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({"trainer.devices": 1})
+        parser.add_argument("--model", type=dict | str, help="A scikit-learn estimator.")
+        parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=False)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
             "--out", type=str | None, help="The folder to write; by default a new one under runs/."
         )
         parser.add_argument("--ckpt_path", type=str | None, help="RUN/model.ckpt, or RUN/last.ckpt to go on.")
-        parser.add_argument("--trust", type=bool, default=False, help="Import whatever the checkpoint names.")
+        parser.add_argument(
+            "--trust", type=bool, default=False, help="Import and unpickle what the checkpoint holds."
+        )
         parser.add_argument("--early_stopping", type=EarlyStopping | None, default=OWN_PATIENCE)
         parser.add_class_arguments(CrossValidation, "cv")
         parser.add_class_arguments(Search, "search")
@@ -133,6 +157,8 @@ class CommandLine(LightningCLI):
         instantiators = [(blueprint, base, True) for base in (LightningModule, LightningDataModule)]
         with seeded(self.config.seed_everything):
             self.options = options = self.parser.instantiate(self.config, instantiators=instantiators)
+        if self._estimator is not None:
+            options.model = self._fitted or built(self._estimator)
         trainer = Blueprint(Trainer, dict(vars(options.trainer)), spelling["trainer"])
         self.recipe = Recipe.of(
             options.model, options.data, trainer, options.early_stopping, options.seed_everything
@@ -189,6 +215,8 @@ def _innermost_cause(error: BaseException, cli: CommandLine) -> str:
         if re.match(r"Expected|Import|No module|Problem with given|Unexpected|Not a valid", line)
     ]
     reasons = [line for line in reasons if "NoneType" not in line] or lines
+    if reasons[-1].endswith(":"):  # the cause follows
+        reasons = lines[: lines.index(reasons[-1]) + 2]
     reason = re.sub(r"<class '([\w.]+)'>", r"\1", reasons[-1]).replace("a typing.Literal", "one of ")
     return f"{name + ': ' if name else ''}{reason[:300]}"
 

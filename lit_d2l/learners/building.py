@@ -63,7 +63,7 @@ def _sample(recipe: Recipe) -> Any:
 def may_watch(recipe: Recipe) -> bool:
     """Whether the module might act on its validation scores. In doubt, it might."""
     if recipe not in _watchers:
-        _watchers[recipe] = _watches(recipe)
+        _watchers[recipe] = not recipe.is_estimator and _watches(recipe)
     return _watchers[recipe]
 
 

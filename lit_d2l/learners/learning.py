@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lit_d2l.data.splitting import Split
-from lit_d2l.errors import DivergedError
+from lit_d2l.errors import DivergedError, UsageError
 from lit_d2l.learners.alone import has_begun_alone, train_alone
 from lit_d2l.learners.building import may_watch
+from lit_d2l.learners.estimator import fit_estimator
 from lit_d2l.learners.least_squares import solve_exactly
 from lit_d2l.learners.outcome import Outcome
 from lit_d2l.learners.pruning import Pruner
@@ -19,6 +20,8 @@ from lit_d2l.storage.journal import Journal
 Plan = Callable[[Recipe], Sequence[Split]]
 #: Values for dotted settings, such as `{"model.lr": 0.1}`.
 Trial = Mapping[str, Any]
+#: Is told a trial's place, and why its estimator could not be fitted. Without one, that is an error.
+OnFailure = Callable[[int, str], None] | None
 #: The Trainer flags that a stack obeys, or that change nothing in training.
 _FLAGS_OF_A_STACK = frozenset(
     {"max_epochs", "min_epochs", "accelerator", "precision", "gradient_clip_val", "gradient_clip_algorithm"}
@@ -38,7 +41,12 @@ def _flag_in_the_way(recipe: Recipe) -> str | None:
 
 
 def evaluate(
-    recipe: Recipe, plan: Plan, trials: Sequence[Trial], journal: Journal, pruner: Pruner | None = None
+    recipe: Recipe,
+    plan: Plan,
+    trials: Sequence[Trial],
+    journal: Journal,
+    pruner: Pruner | None = None,
+    on_failure: OnFailure = None,
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield each trial's place in `trials` and its outcome, as they finish.
 
@@ -47,6 +55,9 @@ def evaluate(
     with without_collecting():
         groups = _grouped(recipe, plan, trials)
     for splits, shared, recipes in groups:
+        if recipe.is_estimator:
+            yield from _fit_estimators(recipes, splits, on_failure)
+            continue
         for place, outcome in _learn(recipes, splits, shared, trials, journal, pruner):
             held = [member.held_out.values for member in outcome.members if member.held_out]
             if outcome.recipe.metric and not all(values.isfinite().all() for values in held):
@@ -78,6 +89,18 @@ def _grouped(
             groups[traits] = plan(varied), shared, {}
         groups[traits][2][place] = varied
     return list(groups.values())
+
+
+def _fit_estimators(
+    recipes: dict[int, Recipe], splits: Sequence[Split], on_failure: OnFailure
+) -> Iterator[tuple[int, Outcome]]:
+    for place, recipe in recipes.items():
+        try:
+            yield place, fit_estimator(recipe, splits)
+        except UsageError as error:
+            if on_failure is None:
+                raise
+            on_failure(place, str(error))
 
 
 def _learn(

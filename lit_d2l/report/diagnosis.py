@@ -243,7 +243,7 @@ def verdict_on(signs: Signs) -> tuple[str, str]:
             return verdict, evidence
     return "healthy", (
         f"The {_losses(signs)}, {100 * signs.unexplained:.2g}% of a constant prediction's, "
-        "and the curves show no fault."
+        f"and the {'curves' if signs.is_iterative else 'errors'} show no fault."
     )
 
 

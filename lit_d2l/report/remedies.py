@@ -14,6 +14,10 @@ _SHRUNK = 0.7
 _NARROW = 16
 #: For a module without any. It tells on standardised data; a large rate, which multiplies it, gets less.
 _FIRST_DECAY, _FIRST_DECAY_BY_STEP = 0.01, 3e-4
+_FOR_AN_ESTIMATOR = {
+    "overfitting": "strengthen the estimator's regularisation, or choose a simpler one",
+    "underfitting": "weaken the estimator's regularisation, or choose a more flexible one",
+}
 
 
 def remedies(verdict: str, signs: Signs, recipe: Recipe) -> list[str]:
@@ -23,6 +27,8 @@ def remedies(verdict: str, signs: Signs, recipe: Recipe) -> list[str]:
         otherwise = f"{'raise' if factor > 1 else 'lower'} the learning rate"
         return next((lever.moved(factor) for lever in levers(recipe, RATES)), otherwise)
 
+    if recipe.is_estimator and verdict in _FOR_AN_ESTIMATOR:
+        return [_FOR_AN_ESTIMATOR[verdict], "tune, with its settings as --search.space"]
     match verdict:
         case "learning_rate_too_high":
             return [rate(1 / 5), "--trainer.gradient_clip_val 1"]

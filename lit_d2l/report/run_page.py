@@ -33,7 +33,7 @@ def write_run_page(path: Path, result: Result, command: str) -> None:
     write_page(
         path,
         "run.html",
-        title=f"{result.command} of {type(outcome.recipe.prototype).__name__}",
+        title=f"{result.command} of {outcome.recipe.model_name}",
         metrics=result.metrics,
         data_notes=data.notes,
         scores=metric_table(result.mean),

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import itertools
-import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from lit_d2l.blueprint import Blueprint
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.scaling import join_folds
 from lit_d2l.errors import Unstackable, UsageError, require
+from lit_d2l.estimator_blueprint import imported
 from lit_d2l.learners.outcome import Trained
 from lit_d2l.plain_values import describe
 from lit_d2l.predictors.average import Predictor, average_of
@@ -24,7 +24,7 @@ from lit_d2l.predictors.calibration import Calibration
 from lit_d2l.predictors.layout import Layout
 from lit_d2l.predictors.model import Model, checkpoint_of, restore
 from lit_d2l.recipe import Recipe
-from lit_d2l.runs.trust import BUILT_IN, require_harmless
+from lit_d2l.runs.trust import BUILT_IN, require_harmless, stored_estimator
 from lit_d2l.seeding import seeded
 from lit_d2l.selection.result import Result
 from lit_d2l.selection.unseen import batch_hashes, trained_hashes
@@ -162,7 +162,7 @@ def open_model(
         f"{path} holds a run in progress, not its model; use the run's model.ckpt",
     )
     config, needs_data = header["config"], needs_data or checkpoint.get("data_hooks", False)
-    halves = []
+    halves, model = [], stored_estimator(checkpoint, path, trust, model)
     for section, given in (("model", model), ("data", data)):
         stored = config[section]
         if section == "data" and not needs_data and (stored or {}).get("class_path") not in BUILT_IN:
@@ -175,19 +175,12 @@ def open_model(
         require(
             "init_args" in stored, f"{path} cannot rebuild its {section}; pass the instance as {section}="
         )
-        factory = given if isinstance(given, type) else _imported(stored["class_path"])
+        factory = given if isinstance(given, type) else imported(stored["class_path"])
         halves.append(
             Blueprint(factory, {**stored["init_args"], **(given if isinstance(given, Mapping) else {})})
         )
     recipe = Recipe.of(halves[0], halves[1], trainer, seed=config["seed_everything"])
     return StoredModel(Path(path), checkpoint, recipe).with_own_data()
-
-
-def _imported(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"cannot import {name}; make it importable, or pass the class itself") from error
 
 
 def load(path: str | Path, model: Any = None, data: Any = None, trust: bool = False) -> Predictor:
@@ -197,7 +190,7 @@ def load(path: str | Path, model: Any = None, data: Any = None, trust: bool = Fa
         path: The checkpoint.
         model: The class of a module of your own, or a dict of settings to change.
         data: A dict of the data module's settings to change, such as `{"cutoff": 0.3}`.
-        trust: Import whichever classes the file names.
+        trust: Import whichever classes the file names, and unpickle its estimator if it has one.
 
     Returns:
         The model. Its `predict` takes a table, or for other data a tensor, a Dataset or a DataLoader.

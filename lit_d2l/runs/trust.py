@@ -6,7 +6,10 @@ from typing import Any
 
 import lit_d2l
 from lit_d2l.errors import require
+from lit_d2l.estimator_blueprint import EstimatorBlueprint, public_name
+from lit_d2l.models.estimator import PICKLED, EstimatorModule
 from lit_d2l.plain_values import flatten
+from lit_d2l.storage.checkpoints import HEADER
 
 BUILT_IN = frozenset(f"lit_d2l.{name}" for name in lit_d2l.BUILT_IN_CLASSES)
 _HARMLESS_CALLBACKS = frozenset(
@@ -16,6 +19,23 @@ _HARMLESS_CALLBACKS = frozenset(
 _SECTIONS = {"seed_everything", "model", "data", "trainer", "early_stopping", "cv", "search", "study"}
 _TAKE_CLASSES = ("trainer.callbacks", "trainer.logger", "trainer.plugins")
 _ADVICE = "if you trust the file, add --trust (in Python, trust=True)"
+#: The one model that unpickles.
+_TRUSTING = EstimatorBlueprint(EstimatorModule, {"is_trusted": True})
+
+
+def stored_estimator(checkpoint: Mapping[str, Any], path: str | Path, trust: bool, given: Any = None) -> Any:
+    """The model that opens the checkpoint's estimator, or else `given`, the user's own."""
+    if PICKLED not in checkpoint:
+        return given
+    require(trust, f"{path} holds a pickled estimator, which can run any code when opened; {_ADVICE}")
+    stored = checkpoint[HEADER]["config"]["model"]["class_path"]
+    require(
+        given is None
+        or given is _TRUSTING
+        or (public_name(given) if isinstance(given, type) else given) == stored,
+        f"{path} holds a fitted {stored}, which cannot be changed; leave out the model and its settings",
+    )
+    return _TRUSTING
 
 
 def require_harmless(config: Mapping[str, Any], path: str | Path, named: Collection[Any] = ()) -> None:

@@ -102,8 +102,12 @@ class Searcher:
                 record.state, record.note = "invalid", cause
         valid = [record for record in records if record.state == "running"]
         pruner = self._pruner if all(record.point is not None for record in valid) else None
+
+        def on_failure(place: int, cause: str) -> None:
+            valid[place].state, valid[place].note = "invalid", cause
+
         for place, outcome in evaluate(
-            recipe, self._plan, [r.settings for r in valid], self._journal, pruner
+            recipe, self._plan, [r.settings for r in valid], self._journal, pruner, on_failure
         ):
             self._note(valid[place], outcome)
         ledger.finish(records)
