@@ -17,8 +17,8 @@ class Preferences:
     trials: ClassVar[int] = 20
     #: How many models, each from other initial weights, a refit on all rows averages.
     refit_copies: ClassVar[int] = 1
-    #: Whether its class probabilities are corrected on rows that it has not trained on.
-    calibrates: ClassVar[bool] = False
+    #: Whether, on a table, it gets a calibration, trends and perhaps trees around it.
+    joins_blend: ClassVar[bool] = False
 
     def default_epochs(self, task: Task | None, batch_size: int) -> int:
         return self.epochs
@@ -47,6 +47,11 @@ class Preferences:
     def hidden_widths(self) -> list[int] | None:
         """Known only for a net with the settings `depth`, `width`, `init`, `activation` and `solver`."""
         return None
+
+    @property
+    def trees(self) -> bool | int | None:
+        """How many kinds of trees join it. True is the usual ones, as is None where it `fits_blend`."""
+        return False
 
     @property
     def anneals(self) -> bool:

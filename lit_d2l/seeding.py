@@ -26,6 +26,7 @@ class Purpose(enum.IntEnum):
     GLOBAL = 7
     SEARCH = 8
     REPORT = 9
+    TREES = 10
 
 
 def default_seed() -> int:

@@ -13,7 +13,6 @@ from sklearn.model_selection import KFold
 import lit_d2l
 from lit_d2l import RangeWarning, TableDataModule, TableModel, UsageError, cross_validate
 from lit_d2l.data.tails import wild_targets
-from lit_d2l.predictors.calibration import Calibration
 
 BRIEF = {"folds": 2, "trainer": {"max_epochs": 3}}
 
@@ -31,15 +30,6 @@ def test_a_rare_class_gets_probabilities_that_come_true():
     for probabilities in (predicted, result.oof["probability_1"]):
         assert probabilities.mean() == pytest.approx(frame["y"].mean(), rel=0.2)
     assert log_loss(new["y"], predicted) < 0.9 * log_loss(new["y"], np.full(len(new), frame["y"].mean()))
-
-
-def test_calibration_undoes_a_known_distortion():
-    logits = 2 * torch.randn(20_000, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    classes = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1))[:, 0]
-    distorted = (1.6 * logits + torch.tensor([0.8, 0, 0])).softmax(1)
-    torch.testing.assert_close(
-        Calibration.fit(distorted, classes)(distorted), logits.softmax(1), atol=0.03, rtol=0
-    )
 
 
 @pytest.mark.parametrize("classes", [(3, 7), (False, True), ("0", "1"), (0.0, 1.0)], ids=str)

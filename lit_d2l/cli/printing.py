@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lit_d2l.models.layers import weights_of
-from lit_d2l.report.score_tables import class_table, fold_table, metric_table
+from lit_d2l.report.score_tables import class_table, fold_table, leader_table, metric_table
 from lit_d2l.report.style import number
 from lit_d2l.runs.run import Run
 from lit_d2l.selection.result import Result
@@ -37,6 +37,7 @@ def print_result(result: Result) -> None:
     metrics = result.metrics
     print_table(fold_table(result))
     _print_weights(result)
+    print_table(leader_table(metrics))
     print_scores({**result.mean, "notes": result.notes})
     say(f"Verdict: {metrics['diagnosis'].replace('_', ' ')}. {metrics['evidence']}")
     for step in metrics["advice"]:

@@ -203,7 +203,10 @@ class RowsDataModule(LightningDataModule):
 
     @cached_property
     def statistics(self) -> Statistics:
-        return {name: t[None] for name, t in self.scaling.measure(self.rows, self.split.train).items()}
+        return self.statistics_of(self.split.train)
+
+    def statistics_of(self, train: np.ndarray) -> Statistics:
+        return {name: t[None] for name, t in self.scaling.measure(self.rows, train).items()}
 
     @property
     def batch_size(self) -> int:

@@ -31,8 +31,8 @@ class RobustScaling(TableScaling):
 
     A number gets its median where it is missing and a logarithm if it is skewed, and is standardised and
     softly clipped. Each of its ramps rises from 0 to 1 between two of its quantiles. A level that the
-    training rows never had gives 0 throughout, which is the average row. Where a number proves to be a code, its
-    effect on the target takes its place, and for several classes that of its first ramps too.
+    training rows never had gives 0 throughout, which is the average row. Where a number proves to be
+    a code, its effect on the target takes its place, and for several classes that of its first ramps too.
     """
 
     def __init__(

@@ -23,7 +23,7 @@ from lit_d2l.task import Task
 
 #: A small table needs more epochs to take enough steps, and a large one fewer to see enough rows.
 _FEWEST_STEPS, _MOST_ROWS_SEEN = 700, 2_000_000
-_ALL_VARIANTS, _TRIALS_IN_BLEND = len(VARIANTS), 5
+_ALL_VARIANTS, _TRIALS_IN_BLEND, _TREE_KINDS = len(VARIANTS), 5, 8
 #: Rows seen × inputs, over all trials. It keeps a search of 20,000 rows to a few minutes on two cores.
 _WORK_IN_A_SEARCH, _USUAL_WIDTH = 5e9, 64
 _SMALLEST_SHARE = 0.1  # of the largest
@@ -40,7 +40,7 @@ class TableModel(SmallModel):
     epochs = 48
     patience = None
     refit_copies = 4
-    calibrates = True
+    joins_blend = True
     net: Any
     smoothing: Any
     sharpness: Any
@@ -68,6 +68,7 @@ class TableModel(SmallModel):
         depth: int = 2,
         width: int | list[int] = _USUAL_WIDTH,
         activation: Activation = "silu",
+        trees: bool | int | None = None,
         **settings: Any,
     ) -> None:
         """Where a setting is null, each variant has its own value. A value holds for all of them.
@@ -91,11 +92,17 @@ class TableModel(SmallModel):
             depth: Hidden layers; 0 is a linear model.
             width: Units in each hidden layer. A list gives each layer's, and overrides depth.
             activation: The hidden layers' nonlinearity.
+            trees: Whether fit, cv and tune blend trees with the nets, or how many of the 8 kinds. By default
+                3, if the variants' shares are fitted. A stock Trainer trains the nets alone.
         """
         # `save_hyperparameters` in the base class collects the arguments above from this frame.
         super().__init__(**settings)
 
     def check(self) -> None:
+        require(
+            self.trees in (None, *range(_TREE_KINDS + 1)),
+            f"model.trees must be true, false or 0 to {_TREE_KINDS}",
+        )
         for settings in self.variants():
             check_settings(settings)
 
@@ -238,6 +245,10 @@ class TableModel(SmallModel):
         return [FitShares()] if self.fits_blend else super().configure_callbacks()
 
     @property
+    def trees(self) -> bool | int | None:
+        return self.hparams["trees"]
+
+    @property
     def fits_blend(self) -> bool:
         is_own_net = type(self).make_net is not TableModel.make_net or (
             hasattr(self, "net") and not self._has_variants
@@ -277,7 +288,11 @@ class TableModel(SmallModel):
             {name: trial[f"model.{name}"] for name in sorted(_NUMBERS) if f"model.{name}" in trial}
             for trial in ranked[:_TRIALS_IN_BLEND]
         ]
-        return {"model.variants": [*self._own_settings(self.hparams["variants"]), *best]}
+        trees = _TREE_KINDS if self.trees is None else self.trees
+        return {
+            "model.variants": [*self._own_settings(self.hparams["variants"]), *best],
+            "model.trees": trees,
+        }
 
 
 def _norms(weights: list[Tensor]) -> Tensor:

@@ -14,12 +14,13 @@ from torch.utils import _pytree as pytree
 from lit_d2l.data.arrays import BATCH_SIZE, batches_of, conformed, read_arrays
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.errors import RangeWarning, require
+from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.model import Model
 from lit_d2l.stack.member import overrides
 
 
-def average_of(models: Sequence[Model]) -> "Predictor":
-    return (Predictor if models[0].statistics is None else RowsPredictor)(models)
+def average_of(models: Sequence[Model], blend: Blend | None = None) -> "Predictor":
+    return Predictor(models) if models[0].statistics is None else RowsPredictor(models, blend)
 
 
 def mean_of(*outputs: Any) -> Any:
@@ -118,6 +119,10 @@ class Predictor(LightningModule):
 class RowsPredictor(Predictor):
     """For a built-in data module. It maps raw rows to the target's units, or to class probabilities."""
 
+    def __init__(self, models: Sequence[Model], blend: Blend | None) -> None:
+        super().__init__(models)
+        self.blend = blend
+
     @property
     def data(self) -> RowsDataModule:
         return self.models[0].data
@@ -125,6 +130,9 @@ class RowsPredictor(Predictor):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype != self.data.blank_row.dtype:
             x = conformed(x, self.data.blank_row.dtype, self.data.blank_row.shape)
+        return self._average(x) if self.blend is None else self.blend(x, self._average)
+
+    def _average(self, x: Tensor) -> Tensor:
         return mean_of(*(model(x) for model in self.models))
 
     @torch.no_grad()
@@ -145,9 +153,12 @@ class RowsPredictor(Predictor):
             self.data.classes and model.layout.entry is not None
         ):
             return self(x)
+        return self._stepped(x) if self.blend is None else self.blend(x, self._stepped)
+
+    def _stepped(self, x: Tensor) -> Tensor:
         batches = [each.finished((x,)) for each in self.models]
         outputs = [each.stepped(batch, batch[0]) for each, batch in zip(self.models, batches, strict=True)]
-        if getattr(model.module, "predicts_in_target_units", False):
+        if getattr(self.members[0], "predicts_in_target_units", False):
             return mean_of(*outputs).double()
         return mean_of(*(each.values(own) for each, own in zip(self.models, outputs, strict=True)))
 

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from lit_d2l.data.datasets import BATCH_HOOKS
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.target_scaling import unscaled_target
-from lit_d2l.predictors.calibration import Calibration
+from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.layout import Layout, as_rows, at, observe
 from lit_d2l.stack.member import call_step, overrides
 from lit_d2l.stand_in import StandIn
@@ -27,9 +27,10 @@ class Model:
     Attributes:
         statistics: With a first axis of one fold. None for data that does its own scaling.
         saved: The module's checkpoint, if its hook has added to that.
+        blend: What stands around the module, where it is scored as part of one.
     """
 
-    calibration: Calibration | None = None
+    blend: Blend | None = None
 
     def __init__(
         self, module: Any, data: Any, statistics: Statistics | None, layout: Layout | None = None
@@ -113,8 +114,7 @@ class Model:
         """Outputs as float64 class probabilities, or in the target's units."""
         outputs = outputs.double()
         if self.layout.classes if self.statistics is None else self.data.classes:
-            probabilities = self.layout.probabilities(outputs)
-            return probabilities if self.calibration is None else self.calibration(probabilities)
+            return self.layout.probabilities(outputs)
         return unscaled_target(outputs[None], self._statistics_on(outputs.device))[0]
 
     def stepped(self, finished: Any, x: Any) -> Tensor:
@@ -128,6 +128,9 @@ class Model:
 
     def __call__(self, x: Tensor) -> Tensor:
         """The `values` of raw rows."""
+        return self._alone(x) if self.blend is None else self.blend(x, self._alone)
+
+    def _alone(self, x: Tensor) -> Tensor:
         return self.values(self.outputs(self.finished((x,))))
 
     def target(self, batch: Any, finished: Any) -> Tensor | None:

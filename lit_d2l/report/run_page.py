@@ -8,7 +8,7 @@ from lit_d2l.report.columns import permutation_importances
 from lit_d2l.report.curves import losses_by_fold
 from lit_d2l.report.page import drawn, write_page
 from lit_d2l.report.predictions import out_of_fold
-from lit_d2l.report.score_tables import class_table, fold_table, metric_table, trial_table
+from lit_d2l.report.score_tables import class_table, fold_table, leader_table, metric_table, trial_table
 from lit_d2l.selection.result import Result
 
 _TRIALS_SHOWN, _COLUMNS_BESIDE_ROWS = 10, 4
@@ -38,6 +38,7 @@ def write_run_page(path: Path, result: Result, command: str) -> None:
         data_notes=data.notes,
         scores=metric_table(result.mean),
         classes=class_table(result.mean),
+        leaders=leader_table(result.metrics),
         folds=fold_table(result),
         curves=drawn(plots.loss_curves(losses)) if has_curves else None,
         importances=importances,

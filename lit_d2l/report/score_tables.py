@@ -36,6 +36,16 @@ def metric_table(scores: Mapping[str, Any]) -> Table:
     return [["", *heads], *([name, *(numbers.get(f"{part}/{name}") for part in parts)] for name in names)]
 
 
+def leader_table(metrics: Mapping[str, Any]) -> Table:
+    if not (rows := metrics.get("leaderboard")):
+        return []
+    names = ["model", "score", "seconds", "share"][: 3 + any(row["share"] is not None for row in rows)]
+    return [
+        ["model", f"val/{rows[0]['metric']}", *names[2:]],
+        *([row[name] for name in names] for row in rows),
+    ]
+
+
 def class_table(scores: Mapping[str, Any]) -> Table:
     keys = [name.split("/", 2) for name in scores]
     classes = [(key[0], key[2]) for key in keys if key[1:2] == ["recall"] and len(key) == 3]

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ from lit_d2l.estimator_blueprint import imported
 from lit_d2l.learners.outcome import Trained
 from lit_d2l.plain_values import describe
 from lit_d2l.predictors.average import Predictor, average_of
-from lit_d2l.predictors.calibration import Calibration
+from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.layout import Layout
 from lit_d2l.predictors.model import Model, checkpoint_of, restore
 from lit_d2l.recipe import Recipe
@@ -59,11 +58,10 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
     elif data.reads_tables:
         shared["seen_rows"] = torch.from_numpy(trained_hashes(data.rows))
 
-    def write(path: Path, some: Sequence[Trained]) -> None:
+    def write(path: Path, some: Sequence[Trained], **more: Any) -> None:
         folds = [member.model.saved or checkpoint_of(member.model.module) for member in some]
         own = config["model"]["init_args"] or describe(dict(some[0].model.module.hparams))
-        checkpoint = {**shared, "hyper_parameters": own, **folds[0], "folds": folds}
-        checkpoint["calibrations"] = [(c := m.model.calibration) and dataclasses.asdict(c) for m in some]
+        checkpoint = {**shared, "hyper_parameters": own, **folds[0], "folds": folds, **more}
         if data.task is not None:
             statistics = join_folds([member.model.statistics or {} for member in some])
             checkpoint[type(data).__qualname__] = data.as_stored(statistics).state_dict()
@@ -72,7 +70,7 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
     if 1 < len(by_fold := result.delivered.by_fold()) <= MAX_SUB_RUNS:
         for bags in by_fold:
             write(path.parent / f"fold_{bags[0].split.fold}" / path.name, bags)
-    write(path, members)
+    write(path, members, blend=result.blend and result.blend.state())
 
 
 @dataclass(eq=False)
@@ -108,9 +106,10 @@ class StoredModel:
             layout = (
                 Layout(**self.checkpoint["layout"]) if "layout" in self.checkpoint else _layout_of(models[0])
             )
-            for model, calibration in itertools.zip_longest(models, self.checkpoint.get("calibrations", ())):
-                model.layout, model.calibration = layout, calibration and Calibration(**calibration)
-            self._predictor = average_of(models)
+            for model in models:
+                model.layout = layout
+            blend = self.checkpoint.get("blend")
+            self._predictor = average_of(models, blend and Blend.of_state(blend, data.scaling))
         return self._predictor
 
     def _module(self, fold: dict[str, Any], data: Any) -> Any:

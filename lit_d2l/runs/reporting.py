@@ -13,7 +13,7 @@ _LEAKS_NAMED = 5
 
 def add_diagnosis(result: Result) -> None:
     """Put the verdict, and any likely leaks, among the result's metrics."""
-    diagnosis, data = diagnose(result), result.outcome.recipe.data
+    diagnosis, data = diagnose(result.of_nets), result.outcome.recipe.data
     result.extras |= {
         "diagnosis": diagnosis.verdict,
         "evidence": diagnosis.evidence,

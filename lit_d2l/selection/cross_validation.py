@@ -8,8 +8,10 @@ from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables.names import listed
 from lit_d2l.learners.learning import train
 from lit_d2l.learners.outcome import Outcome
+from lit_d2l.learners.trees import why_no_boosting
 from lit_d2l.recipe import Recipe
-from lit_d2l.selection.finishing import finished, for_delivery
+from lit_d2l.selection.blending import Blended, blended, delivered_blend
+from lit_d2l.selection.leaderboard import leaderboard
 from lit_d2l.selection.other_rows import add_scores_on_other_rows
 from lit_d2l.selection.plans import (
     blends,
@@ -33,17 +35,33 @@ _NEGLIGIBLE = 0.02  # of a constant prediction's error
 
 def fit_once(recipe: Recipe, journal: Journal) -> Result:
     split = holdout(recipe)
-    outcome = finished(train(recipe, [split], journal))
-    result = Result("fit", outcome, outcome, scores(outcome))
+    nets, seconds = train(recipe, [split], journal), journal.seconds
+    scored = blended(nets)
+    blend = scored.outcome.members[0].model.blend
+    result = Result("fit", scored.outcome, nets, scores(scored.outcome), blend=blend)
+    shares = dict(zip(["nets", *scored.held_out], blend.shares, strict=True)) if blend else {}
+    _add_leaderboard(result, nets, seconds, scored, shares)
     if len(split.scored) and is_watched(recipe):
         result.notes.append(
             "The validation score is optimistic: its rows also steered training, as in choosing the epoch. "
             "A test on other rows gives an honest one."
         )
-    result.notes += [*_cautions(recipe, CrossValidation()), *_about_codes(outcome)]
+    result.notes += [*_cautions(recipe, CrossValidation()), *_about_codes(nets)]
     # Apart from the journal, whose last.ckpt must stay this model's.
     add_scores_on_other_rows(result, CrossValidation(), Journal())
     return result
+
+
+def _add_leaderboard(
+    result: Result, nets: Outcome, seconds: float, scored: Blended, shares: dict[str, float]
+) -> None:
+    if rows := leaderboard(nets, seconds, scored, shares, result.scores):
+        result.extras["leaderboard"] = rows
+    if scored.held_out:
+        result.nets = nets
+        result.notes += [
+            f"The blend has no boosted trees: {cause}." for cause in filter(None, [why_no_boosting()])
+        ]
 
 
 def _cautions(recipe: Recipe, cv: CrossValidation) -> list[str]:
@@ -72,13 +90,15 @@ def cross_validation(recipe: Recipe, cv: CrossValidation, journal: Journal) -> R
 def conclude(command: str, outcome: Outcome, cv: CrossValidation, journal: Journal) -> Result:
     """Score a trial's folds, and make the model to deliver."""
     events, journal.events = journal.events, None  # the curves are those of the scored folds
-    recipe = outcome.recipe
+    recipe, seconds = outcome.recipe, journal.seconds
     # Shares that all rows of known ids had decided would serve a new id worse than `new_groups` says.
     is_refitted = blends(recipe) and not has_repeated_id(recipe)
     folds = with_shares(outcome, held_out_shares(outcome)) if is_refitted else outcome
     delivered = train(*refit_plan(outcome, cv), journal) if refits(recipe, cv, command) else folds
-    outcome = finished(outcome)
-    result = Result(command, outcome, for_delivery(delivered, folds), scores(outcome))
+    scored = blended(outcome)
+    blend, shares = delivered_blend(scored, folds)
+    result = Result(command, scored.outcome, delivered, scores(scored.outcome), blend=blend)
+    _add_leaderboard(result, outcome, seconds, scored, shares)
     result.notes += result.scores.notes or _disagreement(result.scores.objective, result.mean)
     result.notes += [*obstacle_notes(journal), *_cautions(recipe, cv), *_about_codes(outcome)]
     add_scores_on_other_rows(result, cv, journal)

@@ -1,6 +1,6 @@
 """What `fit`, `cross_validate` and `tune` return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import torch
 
 from lit_d2l.learners.outcome import Outcome
 from lit_d2l.predictors.average import average_of, numbered_columns
-from lit_d2l.selection.scoring import Scores, mean_over
+from lit_d2l.predictors.blend import Blend
+from lit_d2l.selection.scoring import Scores, mean_over, scores
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Result:
         notes: What a reader of the scores must know, a sentence each.
         extras: Further entries of `metrics`.
         out: The run folder, if there is one.
+        blend: What stands around the delivered members, for a table.
+        nets: Where `outcome` is of a blend with trees, the members on their own.
     """
 
     command: str
@@ -34,6 +37,8 @@ class Result:
     notes: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
     out: Path | None = None
+    blend: Blend | None = None
+    nets: Outcome | None = None
 
     @property
     def mean(self) -> dict[str, float]:
@@ -51,6 +56,15 @@ class Result:
         return pd.DataFrame(self.folds).std().to_dict()
 
     @property
+    def of_nets(self) -> "Result":
+        """Without a blend's trees, which fit their training rows by design and have no curves."""
+        if self.nets is None:
+            return self
+        own = scores(self.nets)
+        own.mean = self.mean | own.mean
+        return replace(self, outcome=self.nets, scores=own, nets=None)
+
+    @property
     def metrics(self) -> dict[str, Any]:
         """What `metrics.json` holds."""
         folds = {} if self.command == "fit" else {"folds": self.folds}
@@ -66,7 +80,7 @@ class Result:
     @cached_property
     def model(self) -> Any:
         """A `Predictor`: the average of the delivered members."""
-        return average_of([member.model for member in self.delivered.members])
+        return average_of([member.model for member in self.delivered.members], self.blend)
 
     @cached_property
     def oof(self) -> pd.DataFrame:

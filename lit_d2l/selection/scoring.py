@@ -91,16 +91,23 @@ def objective(outcome: Outcome) -> Objective:
         values = [_logged(bags)[name] for bags in outcome.by_fold()]
         maximise = is_maximised(name, recipe.mode, first.directions)
         return Objective(name, maximise, float(np.mean(values)), values, tuple(rivals))
-    folds = held_out(outcome)
-    values = [metrics.score(task.metric, *pair, task) for pair in folds]
+    maximise = task.metric in metrics.HIGHER_IS_BETTER
+    return Objective(f"val/{task.metric}", maximise, *mean_score(task.metric, outcome))
+
+
+def mean_score(metric: str, outcome: Outcome) -> tuple[float, list[float]]:
+    """Over the folds, and in each. The outcome must have a `task`."""
+    folds, task = held_out(outcome), outcome.task
+    assert task is not None
+    values = [metrics.score(metric, *pair, task) for pair in folds]
     value = float(np.mean(values))
     if _too_small(folds) or math.isnan(value):
-        value = metrics.score(task.metric, *pooled(folds), task)
-    return Objective(f"val/{task.metric}", task.metric in metrics.HIGHER_IS_BETTER, value, values)
+        value = metrics.score(metric, *pooled(folds), task)
+    return value, values
 
 
 def predicted(outcome: Outcome, member: Trained, rows: np.ndarray) -> Pair:
-    """A member's predictions for any rows, in evaluation mode. The outcome must have a `task`."""
+    """A module's own predictions for any rows, without a blend. The outcome must have a `task`."""
     with member.model.on(outcome.recipe.device):
         (found,) = predict_rows(outcome.recipe, [member.model], rows)
     assert found is not None and found.target is not None

@@ -1,9 +1,13 @@
 """What a search remembers of each trial."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
+
+from lit_d2l.selection.scoring import Objective
 from lit_d2l.storage.journal import Journal
 
 
@@ -30,10 +34,20 @@ class Record:
     std: float | None = None
     note: str = ""
 
+    def take(self, score: Objective) -> None:
+        defined = [value for value in score.by_fold if math.isfinite(value)]
+        self.score, self.loss = score.value, score.loss
+        self.std = float(np.std(defined, ddof=1)) if len(defined) > 1 else None
+
 
 def ranked(records: Sequence[Record]) -> list[Record]:
-    """The complete trials, best first."""
-    return sorted((r for r in records if r.loss is not None), key=lambda record: (record.loss, record.trial))
+    """The complete trials, best first. The latest blend leads, since a single trial beats it only by luck."""
+
+    def rank(record: Record) -> tuple[Any, ...]:
+        is_blend = record.point is None and "model.trees" in record.settings
+        return -record.trial if is_blend else 1, record.loss, record.trial
+
+    return sorted((record for record in records if record.loss is not None), key=rank)
 
 
 class Ledger:

@@ -7,13 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from lit_d2l.errors import DivergedError, Unstackable, UsageError
 from lit_d2l.learners.learning import evaluate, train
 from lit_d2l.learners.outcome import Outcome
 from lit_d2l.learners.pruning import Pruner
 from lit_d2l.recipe import Recipe
+from lit_d2l.selection.blending import blended
 from lit_d2l.selection.cross_validation import conclude
 from lit_d2l.selection.plans import alike_for_all_trials, fold_splits
 from lit_d2l.selection.scoring import objective
@@ -47,7 +46,7 @@ class Searcher:
         usual = recipe.preferences.default_trials(recipe.task)
         asked = search.trials or (MAX_TRIALS if search.minutes or search.sampler == "grid" else usual)
         self._closes = recipe.preferences.closes_search(space) and not self.proposals.most
-        self._closes &= asked > 2
+        self._closes &= asked > 1
         self._count = min(asked, self.proposals.most or asked) - self._closes
         self.cv = alike_for_all_trials(recipe, cv) if self._closes else cv
         self._pace: float | None = None
@@ -125,13 +124,12 @@ class Searcher:
             record.note = f"stopped at {outcome.pruned_at:.4g}"
         if outcome.state != "complete":
             return
-        score = objective(outcome)
+        is_about_trees = record.point is not None and "model.trees" in record.settings
+        score = objective(blended(outcome).outcome if is_about_trees else outcome)
         if not math.isfinite(score.value):
             record.state, record.note = "diverged", f"{score.name} is {score.value}"
             return
-        record.score, record.loss = score.value, score.loss
-        defined = [value for value in score.by_fold if math.isfinite(value)]
-        record.std = float(np.std(defined, ddof=1)) if len(defined) > 1 else None
+        record.take(score)
         if self._best is None or ranked([self._best[0], record])[0] is record:
             self._best = record, outcome
 
@@ -171,6 +169,8 @@ class Searcher:
         journal.state["delivered"] = best.trial
         result = conclude("tune", self._outcome_of(best), self.cv, journal)
         journal.gather_stacks()
+        if best.point is None:  # the closing trial, whose trees have now joined it
+            best.take(result.scores.objective)
         result.extras |= {"best_trial": best.trial, "trials": len(known)}
         if len(known) > 1:
             result.notes.insert(

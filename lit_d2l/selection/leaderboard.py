@@ -1,0 +1,94 @@
+"""A table's model beside its parts, a linear model and the constant, all on the same held-out rows."""
+
+import dataclasses
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_d2l.data.table import TableDataModule
+from lit_d2l.data.target_scaling import unscaled_target
+from lit_d2l.learners.outcome import Outcome, Trained
+from lit_d2l.learners.table_rows import TableRows
+from lit_d2l.metrics import HIGHER_IS_BETTER
+from lit_d2l.selection.blending import Blended
+from lit_d2l.selection.scoring import Scores, mean_score
+
+#: With more, as in leave-one-out, the linear model would take longer than the run.
+_MOST_FOLDS = 50
+_RIDGE, _LOGISTIC_STEPS, _BLOCK = 3.0, 100, 65_536
+
+
+def leaderboard(
+    nets: Outcome, seconds: float, blend: Blended, shares: dict[str, float], scores: Scores
+) -> list[dict[str, Any]]:
+    """The best first. `seconds` are those of `nets`, and `shares` the delivered blend's."""
+    task, data = nets.task, nets.recipe.data
+    if not isinstance(data, TableDataModule) or task is None or not len(nets.members[0].split.scored):
+        return []
+    metric = task.metric or ("log_loss" if task.classify else "rmse")
+
+    def row(name: str, outcome: Outcome, values: list[Tensor], took: float) -> dict[str, Any]:
+        members = [
+            dataclasses.replace(member, held_out=member.held_out and member.held_out._replace(values=own))
+            for member, own in zip(outcome.members, values, strict=True)
+        ]
+        found = mean_score(metric, dataclasses.replace(outcome, members=members))[0]
+        return {
+            "model": name,
+            "metric": metric,
+            "score": found,
+            "seconds": float(took),
+            "share": shares.get(name),
+        }
+
+    def held(outcome: Outcome) -> list[Any]:
+        return [member.held_out and member.held_out.values for member in outcome.members]
+
+    rows = [row(kind, nets, values, blend.seconds[kind]) for kind, values in blend.held_out.items()]
+    if rows:
+        whole = row("blend", nets, held(blend.outcome), seconds + sum(blend.seconds.values()))
+        rows = [whole, row("nets", nets, held(nets), seconds), *rows]
+    else:
+        rows = [
+            row(
+                nets.recipe.model.config()["class_path"].rpartition(".")[2],
+                nets,
+                held(blend.outcome),
+                seconds,
+            )
+        ]
+    firsts = dataclasses.replace(nets, members=[bags[0] for bags in nets.by_fold()])
+    if len(firsts.members) <= _MOST_FOLDS:
+        began = time.perf_counter()
+        values = [_linear(data, member) for member in firsts.members]
+        rows.append(row("linear", firsts, values, time.perf_counter() - began))
+    rows.append({**rows[0], "model": "constant", "score": scores.mean[f"baseline/{metric}"], "seconds": 0.0})
+    rows[-1]["share"] = None
+    return sorted(
+        rows, key=lambda row: np.nan_to_num(row["score"] * (-1) ** (metric in HIGHER_IS_BETTER), nan=np.inf)
+    )
+
+
+def _linear(data: TableDataModule, member: Trained) -> Tensor:
+    """Ridge or logistic regression, for the member's scored rows."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    rows = TableRows(data, member.model.statistics or {}, member.split.train)
+    (x, y), scored = rows.arrays(rows.sample), member.split.scored
+    blocks = (rows.arrays(some)[0] for some in np.array_split(scored, 1 + len(scored) // _BLOCK))
+    with warnings.catch_warnings(action="ignore"):  # a yardstick need not converge to the last digit
+        if not data.classes:
+            values = torch.from_numpy(np.concatenate(list(map(Ridge(_RIDGE).fit(x, y).predict, blocks))))
+            return unscaled_target(values.double()[None, :, None], rows.statistics)[0]
+        values, present = torch.zeros(len(scored), len(data.classes), dtype=torch.float64), np.unique(y)
+        values[:, present] = 1.0
+        if len(present) > 1:
+            model = LogisticRegression(max_iter=_LOGISTIC_STEPS).fit(x, y)
+            values[:, present] = torch.from_numpy(
+                np.concatenate(list(map(model.predict_proba, blocks)))
+            ).double()
+        return values
