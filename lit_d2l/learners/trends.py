@@ -19,7 +19,7 @@ _TIED_WITHIN = {"month": 550, "day": 45}
 def find_trend(
     raw: np.ndarray, features: np.ndarray, y: np.ndarray, columns: dict[int, dict[str, int]]
 ) -> Trend | None:
-    """`features` begin with one for each raw number. `columns` are the numbers, a date with its other parts."""
+    """`features` begin with one for each raw number. `columns` has each number, and a date's parts."""
     if len(y) < _FEWEST_ROWS or not columns:
         return None
     features, y = features - features.mean(0), (y - y.mean()).astype(features.dtype)

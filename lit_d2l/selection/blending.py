@@ -175,7 +175,10 @@ def delivered_blend(scored: Blended, nets: Outcome) -> tuple[Blend | None, dict[
         values, targets = zip(
             *(predicted(nets, member, member.split.scored) for member in nets.members), strict=True
         )
-        each, target = [torch.cat(parts) for parts in (values, *scored.held_out.values())], torch.cat(targets)
+        each, target = (
+            [torch.cat(list(parts)) for parts in (values, *scored.held_out.values())],
+            torch.cat(targets),
+        )
         shares, calibration = fit_shares(each, target, task, _usual_shares(len(kinds)), _calibrates(recipe))
     kept = [0, *(np.flatnonzero(shares[1:] >= _LEAST_SHARE) + 1)]
     if len(kept) < len(shares) and not has_repeated_id(recipe):
