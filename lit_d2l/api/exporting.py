@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_d2l.data.table import TableDataModule
+from lit_d2l.data.tables.words import WORDS_DESCRIBED
 from lit_d2l.errors import UsageError, require, require_extra
 from lit_d2l.files import write_file
 from lit_d2l.runs.model_files import StoredModel, open_model
@@ -106,9 +107,11 @@ def _description(stored: StoredModel) -> dict[str, Any]:
     if isinstance(data, TableDataModule):
         schema = data.schema
         about |= {
-            "columns": schema.number_names + schema.category_names,
+            "columns": [name for column in schema.columns for name in column.feature_names],
             "categories": dict(zip(schema.category_names, schema.levels, strict=True)),
             "pooled": [column.name for column in schema.columns if column.pooled],
             "missing": schema.missing,
         }
+        if texts := {column.name: column.words for column in schema.of_kind("text")}:
+            about |= {"texts": texts, "words": WORDS_DESCRIBED}
     return about

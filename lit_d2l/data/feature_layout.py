@@ -8,14 +8,17 @@ import numpy as np
 from torch import Tensor
 
 from lit_d2l.data.table_scaling import sample_of
+from lit_d2l.data.tables.limits import MAX_LEVELS
 
 #: Ramps cost time, so a table with many numbers shares out this many, or as many as twelve numbers ask for.
 _RAMP_BUDGET, _NUMBERS_AT_FULL_DETAIL = 384, 12
 #: Looking for codes costs time, so columns × classes is bounded. Names like these come first.
 _CODE_BUDGET, _CODE_NAME = 128, re.compile(r"code|zip|post|id\b|no\b|nr\b|number", re.IGNORECASE)
-_FEW_VALUES, _MOST_CODES, _FIRST_ROWS = 20, 50_000, 1000
+_FEW_VALUES, _FIRST_ROWS = 20, 1000
 #: On average, beside the commonest value, which among amounts is often 0.
 _ROWS_FOR_A_VALUE = 2.5
+#: An id with more values than this may have fewer rows for each.
+_MANY_IDS = 256
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class FeatureLayout:
         codes: The sorted values of each number that may be a code.
         repeated_id: The raw column of an id that has several rows.
         levels_by_fold: Whether a level is unseen if a fold's rows lack it, or only if the table does.
+        vocabularies: For each free text, the terms that may get a weight, as hashes.
     """
 
     gaps: list[bool]
@@ -35,6 +39,7 @@ class FeatureLayout:
     codes: dict[int, list[float]] = field(default_factory=dict)
     repeated_id: int | None = None
     levels_by_fold: bool = False
+    vocabularies: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def of(cls, x: Tensor, levels: Sequence[int], most_ramps: int) -> "FeatureLayout":
@@ -51,7 +56,7 @@ class FeatureLayout:
 
 
 def possible_codes(
-    x: np.ndarray, names: dict[int, str], ramps: Sequence[int], outputs: int
+    x: np.ndarray, names: dict[int, str], ramps: Sequence[int], outputs: int, repeated_id: int | None
 ) -> dict[int, list[float]]:
     """Of the named columns, those with repeating whole numbers, too many for a ramp each."""
     codes: dict[int, list[float]] = {}
@@ -62,8 +67,8 @@ def possible_codes(
             values, counts = np.unique(x[~np.isnan(x[:, n]), n], return_counts=True)
             repeats = len(values) and counts.sum() - counts.max() >= _ROWS_FOR_A_VALUE * len(values)
             if (
-                repeats
-                and max(ramps[n] + 1, _FEW_VALUES) < len(values) <= _MOST_CODES
+                (repeats or (n == repeated_id and len(values) > _MANY_IDS))
+                and max(ramps[n] + 1, _FEW_VALUES) < len(values) <= MAX_LEVELS
                 and not (values % 1).any()
             ):
                 codes[n] = values.tolist()

@@ -8,8 +8,12 @@ from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_
 from lit_d2l.data.tables.levels import UNSEEN
 
 
+class _OptionsOfFormat1(TableOptions):
+    keeps_detail = False
+
+
 def read_as_before(source: Source, options: TableOptions, stored: Schema | None) -> Table:
-    table = read_training_table(source, replace(options, header=True))
+    table = read_training_table(source, _OptionsOfFormat1(**vars(options) | {"header": True}))
     if stored is None:
         return table
     chunks = list(read_table_like(source, stored, labelled=True))

@@ -41,30 +41,18 @@ class LevelEffects:
             places = torch.where(values[further] <= raw, further, places)
         return torch.where(values[places] == raw, places, len(values))
 
-    def measure(
-        self, raw: Tensor, y: Tensor, linear: Callable[[np.ndarray], Tensor], parts: Tensor
-    ) -> Statistics:
+    def measure(self, raw: Tensor, unexplained: Callable[[int], Tensor], parts: Tensor) -> Statistics:
         """`effects` is `(PARTS + 1, values + 1, outputs)`: without each part's rows, and then from all.
 
         Args:
             raw: The training rows' cells in the encoded columns.
-            y: Their `(rows, outputs)` targets.
-            linear: Gives the centred features of some of them, with the numbers first.
+            unexplained: Gives what the columns other than the nth leave of their `(rows, outputs)` targets.
             parts: Each one's part.
         """
-        y, everything = y - y.mean(0), np.arange(len(y))
-        sample = sample_of(everything, linear(everything[:1]).shape[1])
-        features = linear(sample)
-        gram = (features.T @ features).double() + _RIDGE * torch.eye(features.shape[1])
-        weights = torch.linalg.solve(gram, (features.T @ y[sample]).double()).float()
-        blocks = map(linear, np.array_split(everything, 1 + len(y) // len(sample)))
-        fitted, numbers = map(
-            torch.cat, zip(*((b @ weights, b[:, self.columns]) for b in blocks), strict=True)
-        )
         effects = np.zeros((PARTS + 1, len(self._values) + 1, self.outputs), np.float32)
         places, is_code = self._places(raw), []
         for n, (start, count) in enumerate(zip(self._starts.tolist(), self._counts.tolist(), strict=True)):
-            residuals = y - fitted + numbers[:, n, None] * weights[self.columns[n]]
+            residuals = unexplained(n)
             is_known = places[:, n] < len(self._values)
             levels, errors, own = (t[is_known].numpy() for t in (places[:, n] - start, residuals, parts))
             effects[:, start : start + count] = found = _effects(
@@ -81,6 +69,23 @@ class LevelEffects:
         table = effects[:, -1] if parts is None else effects.flatten(1, 2)
         found = table.gather(1, places.flatten(1)[..., None].expand(-1, -1, self.outputs))
         return found.reshape(x.shape[0], x.shape[1], len(self.columns) * self.outputs)
+
+
+def linear_fit(
+    y: Tensor, linear: Callable[[np.ndarray], Tensor], columns: Sequence[int] = ()
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A ridge regression's fit to the centred `(rows, outputs)` of `y`, with some features and their weights.
+
+    `linear` gives the centred features of some of the rows, and `columns` chooses among them.
+    """
+    everything, columns = np.arange(len(y)), list(columns)
+    sample = sample_of(everything, linear(everything[:1]).shape[1])
+    features = linear(sample)
+    gram = (features.T @ features).double() + _RIDGE * torch.eye(features.shape[1])
+    weights = torch.linalg.solve(gram, (features.T @ y[sample]).double()).float()
+    blocks = map(linear, np.array_split(everything, 1 + len(y) // len(sample)))
+    fitted, chosen = map(torch.cat, zip(*((b @ weights, b[:, columns]) for b in blocks), strict=True))
+    return fitted, chosen, weights[columns]
 
 
 def _effects(

@@ -37,20 +37,26 @@ class Ranges:
 
     @classmethod
     def of(cls, x: np.ndarray, schema: Schema) -> "Ranges":
-        rows, numbers = len(x), len(schema.number_names)
+        x, rows, numbers = _without_words(x, schema), len(x), len(schema.number_names)
         sample = x[sample_of(np.arange(rows), x.shape[1]), :numbers].T
         ends = np.fmin.reduce(x[:, :numbers]), np.fmax.reduce(x[:, :numbers])
         bounds, rates = list(map(_bounds, sample, *ends)), np.zeros((5, x.shape[1]))
         rates[_OUTSIDE], rates[_SHRUNK] = 2 / rows, _SMALL
         rates[_BLANK, :numbers] = np.isnan(sample).mean(1)
-        for n, column in enumerate((c for c in schema.columns if c.kind == "category"), numbers):
+        for n, column in enumerate(schema.of_kind("category", "text"), numbers):
             counts = np.bincount(x[:, n].astype(np.int64), minlength=len(column.levels) + 1)
             # Good and Turing: new levels come as often as levels that were seen once.
             rates[_BLANK:, n] = (
-                counts[-1] / rows,
+                counts[len(column.levels)] / rows,
                 (counts[-2] if column.pooled else (counts == 1).sum()) / rows,
             )
         return cls(bounds, np.minimum(rates + 2 / rows, 1).tolist())
+
+
+def _without_words(x: np.ndarray, schema: Schema) -> np.ndarray:
+    """A text becomes a category without levels, whose code is 0 where it is blank."""
+    starts = [places.start for places in schema.places("text").values()]
+    return np.hstack([x[:, : starts[0]], x[:, starts] > 0]) if starts else x
 
 
 def _bounds(sample: np.ndarray, low: float, high: float) -> list[float]:
@@ -72,13 +78,13 @@ class Departures:
         self._rates, self._bounds = np.array(ranges.rates), np.array(ranges.bounds).reshape(-1, 5).T
         self._schema, self._exempt = schema, exempt
         self._notes: list[str] = []
-        categories = [column for column in schema.columns if column.kind == "category"]
+        categories = schema.of_kind("category", "text")
         self._blank = np.array([len(column.levels) for column in categories])
         self._unseen = np.where([column.pooled for column in categories], self._blank - 1, -1)
         self._counts, self._rows, self._sized = np.zeros(self._rates.shape, np.int64), 0, 0
 
     def add(self, rows: Rows) -> None:
-        x = rows.x.numpy()
+        x = _without_words(rows.x.numpy(), self._schema)
         self._notes += [f"{note[0].upper()}{note[1:]}." for note in rows.notes]
         low, high, lowest, highest, small = self._bounds
         numbers, codes = x[:, : len(low)], x[:, len(low) :]
@@ -110,7 +116,7 @@ class Departures:
                 notes.append(
                     f"{shown(column.name)} {what} in {counts[kinds[0], place]:,} of {self._rows:,} rows."
                 )
-            place += len(column.feature_names)
+            place += len(column.parts) or 1
         return notes
 
     def _described(self, kind: int, place: int, is_date: bool) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_d2l.data.feature_layout import FeatureLayout
-from lit_d2l.data.level_effects import PARTS, LevelEffects
+from lit_d2l.data.level_effects import PARTS, LevelEffects, linear_fit
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.table_scaling import TableScaling, TargetScale, sample_of
@@ -67,19 +67,26 @@ class RobustScaling(TableScaling):
             return torch.cat(self._without_ramps(rows.x[train[some]][None], own), dim=2)[0]
 
         if rows.labels is None:
-            y = scaled_target(y, measure_target(y, log=self._target_scale == "log"))
+            y = self.standard_target(y)
         else:
-            y = y[:, None] == torch.arange(self._effects.outputs)
-        raw = rows.x[:, self._effects.columns][train]
-        return statistics | self._effects.measure(raw, y.float(), linear, marks[train, 0])
+            y = (y[:, None] == torch.arange(self._effects.outputs)).float()
+        y, raw = y - y.mean(0), rows.x[:, self._effects.columns][train]
+        fitted, numbers, weights = linear_fit(y, linear, self._effects.columns)
+        return statistics | self._effects.measure(
+            raw, lambda n: y - fitted + numbers[:, n, None] * weights[n], marks[train, 0]
+        )
+
+    def standard_target(self, y: Tensor) -> Tensor:
+        return scaled_target(y, measure_target(y, log=self._target_scale == "log")).float()
 
     def marks(self, rows: Rows, train: np.ndarray) -> Tensor | None:
+        return None if self._effects is None and self._id is None else self.drawn_marks(rows, train)
+
+    def drawn_marks(self, rows: Rows, train: np.ndarray) -> Tensor:
         """Each row's part among those that effects are measured on, and whether its id is hidden.
 
         A net that always sees the id learns nothing else, so about one row of each id goes without it.
         """
-        if self._effects is None and self._id is None:
-            return None
         units = next(each for each in (rows.groups, rows.copies, rows.source_rows) if each is not None)
         marks, draws = np.tile([PARTS, 0], (len(rows), 1)), numpy_generator(0, Purpose.SPLIT, 6)
         marks[train, 0] = draws.integers(PARTS, size=units.max() + 1)[units[train]]
@@ -119,9 +126,16 @@ class RobustScaling(TableScaling):
         return self.training_features(x, statistics, None)
 
     def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor | None) -> Tensor:
-        if marks is not None and self._id is not None:
-            is_hidden = (marks[..., 1:] > 0) & (torch.arange(x.shape[2], device=x.device) == self._id)
-            x = x.masked_fill(is_hidden, torch.nan if self._id < self.numbers else UNSEEN)
+        return self.encoded(self.hidden(x, marks), statistics, None if marks is None else marks[..., 0])
+
+    def hidden(self, x: Tensor, marks: Tensor | None) -> Tensor:
+        """The rows, with a new id where the marks hide theirs."""
+        if marks is None or self._id is None:
+            return x
+        is_hidden = (marks[..., 1:] > 0) & (torch.arange(x.shape[2], device=x.device) == self._id)
+        return x.masked_fill(is_hidden, torch.nan if self._id < self.numbers else UNSEEN)
+
+    def encoded(self, x: Tensor, statistics: Statistics, parts: Tensor | None) -> Tensor:
         found = self._without_ramps(x, statistics)
         if self.ramps:
             rises = _take(found[0], self._ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
@@ -129,7 +143,7 @@ class RobustScaling(TableScaling):
         features = torch.cat(found, dim=2)
         if self._effects is None:
             return features
-        effects = self._effects.features(x, statistics["effects"], None if marks is None else marks[..., 0])
+        effects = self._effects.features(x, statistics["effects"], parts)
         chosen = torch.where(statistics["is_code"], effects, _take(features, self._effect_slots))
         return features.scatter_(2, self._effect_slots.to(x.device).expand_as(chosen), chosen)
 

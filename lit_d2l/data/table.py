@@ -9,23 +9,22 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 
 from lit_d2l.data.base import RowsDataModule, require_count
 from lit_d2l.data.cautions import about_copies, about_wild_targets
-from lit_d2l.data.copies import find_copies
-from lit_d2l.data.feature_layout import FeatureLayout, possible_codes
+from lit_d2l.data.feature_layout import FeatureLayout
 from lit_d2l.data.format_1 import read_as_before
 from lit_d2l.data.ranges import Departures, Ranges
-from lit_d2l.data.robust_scaling import RobustScaling
+from lit_d2l.data.rich_scaling import RichScaling
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.splitting import Structure
+from lit_d2l.data.table_features import basic_layout, full_layout, scaling_of
+from lit_d2l.data.table_rows import as_rows, id_column, marked_rows
 from lit_d2l.data.table_scaling import TableScaling, TargetScale
 from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
 from lit_d2l.data.tables.contents import LeftOut
-from lit_d2l.data.tables.names import listed, name_key
-from lit_d2l.data.tails import wild_targets
+from lit_d2l.data.tables.names import listed
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
 from lit_d2l.task import Task
@@ -67,6 +66,7 @@ class TableDataModule(RowsDataModule):
         header: bool | None = None,
         junk: Literal["missing"] | None = None,
         outliers: Literal["keep"] | None = None,
+        texts: Sequence[str] = (),
         **settings: Any,
     ) -> None:
         """What to read, and what to predict. All but the first two can be left to inference.
@@ -92,15 +92,16 @@ class TableDataModule(RowsDataModule):
             day_first: Whether 01/02/2024 is the first of February.
             encoding: The text encoding.
             sheet: The sheet of a workbook.
-            max_levels: The most levels that a category keeps; rarer ones share one.
+            max_levels: The most levels of a category that get an indicator; rarer ones share one.
             features: "plain" only standardises and one-hot encodes. "robust" also tames skew and outliers,
-                flags missing numbers and adds ramps.
+                flags missing numbers, adds ramps, and encodes free text and rare levels.
             ramps: The most pieces in a number's piecewise-linear encoding; 0 for none.
             scale_target: Train on a standardised target, or for log_rmse on its standardised logarithm.
                 Scores and predictions keep its own units.
             header: Whether the file has a row of column names. Without one they are column_1, column_2...
             junk: "missing" takes a stray cell among numbers or dates, or one in another unit, as missing.
             outliers: "keep" trains on, and scores, the few targets that lie too far out to be believed.
+            texts: Columns to read as free text.
         """
         super().__init__(**settings)
         self._path, self._test_path = (
@@ -155,26 +156,10 @@ class TableDataModule(RowsDataModule):
 
     def read(self) -> Rows:
         self._require_same_columns(self.schema)
-        rows, repeated = _as_rows(self._table), self._table.repeated_id
         if self.of_format_1:
-            return rows
-        x, y = rows.x.numpy(), rows.targets.numpy().ravel()
-        rows.copies = find_copies(x, y, len(self.schema.number_names), self._id_column)
-        rows.repeated_ids = repeated.codes if repeated else None
-        if not self.classes and self.hparams["outliers"] is None:
-            rows.wild = wild_targets(
-                np.log(y) if self.hparams["metric"] == "log_rmse" and y.min() > 0 else y, x
-            )
-        return rows
-
-    @property
-    def _id_column(self) -> int | None:
-        """The raw column of a repeated id that is named as one, and is a feature."""
-        repeated, sources = self._table.repeated_id, self.schema.sources
-        return (
-            sources.index(repeated.name)
-            if repeated and repeated.is_named and repeated.name in sources
-            else None
+            return as_rows(self._table)
+        return marked_rows(
+            self._table, self.hparams["outliers"] == "keep", self.hparams["metric"] == "log_rmse"
         )
 
     def _require_same_columns(self, schema: Schema) -> None:
@@ -205,7 +190,7 @@ class TableDataModule(RowsDataModule):
             is_row = isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values()))
             source = pd.DataFrame([source] if is_row else source)
         schema = dataclasses.replace(self.schema, junk=self.hparams["junk"])
-        return map(_as_rows, read_table_like(source, schema, labelled))
+        return map(as_rows, read_table_like(source, schema, labelled))
 
     @property
     def target_name(self) -> str:  # type: ignore[override]
@@ -221,7 +206,8 @@ class TableDataModule(RowsDataModule):
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
-        return self._table.notes
+        texts = list(self.schema.places("text")) if self.hparams["features"] == "plain" else []
+        return self._table.notes + [f"plain features leave out free text: {listed(texts)}"] * bool(texts)
 
     @property
     def labels(self) -> Sequence[Any] | None:  # type: ignore[override]
@@ -239,8 +225,7 @@ class TableDataModule(RowsDataModule):
     @property
     def dates(self) -> dict[str, list[int]]:
         """Each date's raw columns. The first counts days."""
-        sources, columns = np.array(self.schema.sources), self.schema.columns
-        return {c.name: np.flatnonzero(sources == c.name).tolist() for c in columns if c.kind == "date"}
+        return {name: list(places) for name, places in self.schema.places("date").items()}
 
     def times_of(self, date: str) -> np.ndarray:
         """A key that sorts the rows. Those without the date come first, and so are never scored."""
@@ -284,24 +269,14 @@ class TableDataModule(RowsDataModule):
         """About a dozen batches in a fold's epoch, in whole vectors of the processor."""
         return int(np.clip(16 * round(len(self.rows) / 256), 32, 256))
 
-    @property
-    def _level_counts(self) -> list[int]:
-        return [len(names) for names in self.schema.levels]
-
     @cached_property
     def layout(self) -> FeatureLayout | None:
         if self.hparams["features"] == "plain":
             return None
-        layout = FeatureLayout.of(self.rows.x, self._level_counts, self.hparams["ramps"])
         if self.of_format_1:
-            return layout
-        amounts = {name_key(str(name)) for name in (*self.hparams["numbers"], self.hparams["time"])}
-        open_to = {
-            c.name for c in self.schema.columns if c.kind == "number" and name_key(c.name) not in amounts
-        }
-        names = {n: name for n, name in enumerate(self.schema.sources) if name in open_to}
-        codes = possible_codes(self.rows.x.numpy(), names, layout.ramps, self._effect_outputs)
-        return dataclasses.replace(layout, codes=codes, repeated_id=self._id_column, levels_by_fold=True)
+            return basic_layout(self.rows.x, self.schema, self.hparams["ramps"])
+        amounts = (*self.hparams["numbers"], self.hparams["time"])
+        return full_layout(self.rows.x, self.schema, self.hparams["ramps"], amounts, id_column(self._table))
 
     def codes(self, statistics: Statistics) -> list[str]:
         """The numbers that a fold with these statistics takes for codes."""
@@ -310,18 +285,10 @@ class TableDataModule(RowsDataModule):
         chosen = statistics["is_code"].view(len(self.layout.codes), -1)[:, 0].tolist()
         return [self.schema.sources[n] for n in itertools.compress(self.layout.codes, chosen)]
 
-    @property
-    def _effect_outputs(self) -> int:
-        """Of two classes, one says it all."""
-        return len(self.classes) if len(self.classes) > 2 else 1
-
     @cached_property
-    def scaling(self) -> TableScaling:
+    def scaling(self) -> TableScaling | RichScaling:
         scale: TargetScale = "log" if self.hparams["metric"] == "log_rmse" else "standard"
-        scale = scale if self.hparams["scale_target"] else "own"
-        if self.layout is None:
-            return TableScaling(len(self.schema.number_names), self._level_counts, scale)
-        return RobustScaling(self._level_counts, self.layout, scale, self._effect_outputs)
+        return scaling_of(self.schema, self.layout, scale if self.hparams["scale_target"] else "own")
 
     @cached_property
     def task(self) -> Task:
@@ -357,7 +324,7 @@ class TableDataModule(RowsDataModule):
         _ = self.ranges  # measured once, for all copies
         # Only training rows get the effects that leave a part out.
         return super().as_stored(
-            {n: t[:, -1:].clone() if n == "effects" else t for n, t in statistics.items()}
+            {n: t[:, -1:].clone() if n.startswith("effects") else t for n, t in statistics.items()}
         )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -377,12 +344,3 @@ class TableDataModule(RowsDataModule):
         vars(self).pop("scaling", None)
         if "_table" in vars(self):
             self._require_same_columns(self.schema)
-
-
-def _as_rows(table: Table) -> Rows:
-    y = table.target
-    if y is not None and np.issubdtype(y.dtype, np.floating):
-        y = y[:, None]
-    targets = None if y is None else torch.tensor(y)
-    x, notes = torch.from_numpy(table.features), [note for note in table.notes if "--data.junk" in note]
-    return Rows(x, targets, table.rows, table.ids, table.groups, table.times, notes=notes)

@@ -9,6 +9,7 @@ import torch
 from matplotlib.image import imsave
 
 from lit_d2l.data.table import TableDataModule
+from lit_d2l.data.tables.names import counted
 from lit_d2l.metrics import predicted_class
 from lit_d2l.report.page import data_url
 from lit_d2l.report.predictions import Predictions
@@ -71,6 +72,10 @@ def worst_rows(held: Predictions, data: Any, columns: list[str]) -> Table:
 
 def _values(data: TableDataModule, name: str, rows: np.ndarray) -> list[Any]:
     column = next(column for column in data.schema.columns if column.name == name)
+    if column.kind == "text":  # of which only hashes are held
+        places = data.schema.places("text")[name]
+        counts = data.rows.x[rows, places.start : places.stop].count_nonzero(1).tolist()
+        return [counted(count, "word") if count else None for count in counts]
     values = data.rows.x[rows, data.schema.sources.index(name)].tolist()
     if column.kind == "category":
         return [column.levels[int(code)] if code < len(column.levels) else None for code in values]

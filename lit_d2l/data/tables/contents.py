@@ -24,8 +24,8 @@ class LeftOut:
 class Table:
     """Rows as arrays.
 
-    `features` is float64 `(rows, numbers + categories)`. A missing number is NaN. A category is the
-    index of its level, `len(levels)` when missing, and -1 when training never saw it.
+    `features` is float64 `(rows, numbers + categories + words)`. A missing number is NaN. A category is the
+    index of its level, `len(levels)` when missing, and -1 when training never saw it. A word is its hash.
     """
 
     schema: Schema

@@ -4,20 +4,25 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_d2l.data.tables.cells import SAMPLE_ROWS, Cells, as_text
 from lit_d2l.data.tables.dates import PARTS, date_part, date_share, read_dates
 from lit_d2l.data.tables.durations import COUNTED_IN
 from lit_d2l.data.tables.levels import count_levels, in_order, read_levels
+from lit_d2l.data.tables.limits import MAX_LEVELS
 from lit_d2l.data.tables.names import name_key
 from lit_d2l.data.tables.numbers import number_share, read_numbers
 from lit_d2l.data.tables.schema import Column, Kind, TableOptions
+from lit_d2l.data.tables.words import UNSPACED, read_words, words_to_keep
 
 # With this share of its distinct values, a kind is the column's, and the other values are mistakes.
 # 0, 1, 2 and "3+" stay below it, and are levels.
 MOSTLY = 0.9
 POOLED_LEVEL = "(other)"
+#: Prose has this many words in a cell. With this many distinct cells, it is free text even if they repeat.
+_PROSE, _MANY_TEXTS = 4, 256
 _AS_NUMBERS = "--data.numbers with --data.junk missing keeps the numbers"
 _DATE_AS_NUMBER = re.compile(r"[2-5]\d{4}(\.\d+)?|(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _ID_WORDS = {"id", "uuid", "guid"}
@@ -54,7 +59,7 @@ def is_id(cells: Cells) -> bool:
             or not pc.all(pc.match_substring_regex(starts, r"^\s*-?\d+(\.0)?\s*$")).as_py()
         ):
             return False
-    elif not named and (date_share(cells) >= MOSTLY or _is_prose(cells)):
+    elif not named and (date_share(cells) >= MOSTLY or _is_prose(cells) or _is_free_text(cells)):
         return False
     return len(text.unique()) >= (0.95 if named else 1) * len(cells.array)
 
@@ -78,35 +83,65 @@ def learn_column(cells: Cells, kind: Kind | None, options: TableOptions) -> Lear
         parts = {part: values for part, values in parts.items() if part == "days" or _varies(values)}
         column = Column(cells.name, "date", day_first=day_first, parts=list(parts))
         return Learned(column, list(parts.values()), _sameness(parts["days"]))
-    return _learn_category(cells, options.max_levels, inferred=kind is None, mixed=share > 0.5)
+    if kind == "text" or (kind is None and options.keeps_detail and share <= 0.5 and _is_free_text(cells)):
+        return _learn_text(cells)
+    return _learn_category(cells, options, inferred=kind is None, mixed=share > 0.5)
 
 
-def _learn_category(cells: Cells, max_levels: int, inferred: bool, mixed: bool) -> Learned:
+def _learn_text(cells: Cells) -> Learned:
+    words = read_words(cells, words_to_keep(cells))
+    useless = "" if (words != words[:, :1]).any() else "constant" if words.any() else "empty"
+    return Learned(Column(cells.name, "text", words=len(words)), list(words), useless)
+
+
+def _learn_category(cells: Cells, options: TableOptions, inferred: bool, mixed: bool) -> Learned:
     if inferred and (why := _why_not_a_category(cells)):
         return Learned(
             Column(cells.name, "category"),
             [],
             f"numbers mixed with text; {_AS_NUMBERS}" if mixed else why,
         )
-    counts = count_levels(cells)
-    pooled = len(counts) > max_levels
-    levels = in_order([level for level, _ in counts.most_common(max_levels)]) + [POOLED_LEVEL] * pooled
+    counts, common = count_levels(cells), options.max_levels
+    kept = [level for level, _ in counts.most_common(max(common, MAX_LEVELS * options.keeps_detail))]
+    pooled = len(counts) > len(kept)
+    levels = in_order(kept[:common]) + in_order(kept[common:]) + [POOLED_LEVEL] * pooled
     codes = read_levels(cells, levels, pooled)
     remark = ""
     if mixed:
         remark = f"read as categories, for they mix numbers with text ({_AS_NUMBERS})"
     elif pooled:
-        remark = f"kept the {max_levels} commonest levels and pooled the rest (--data.max_levels)"
-    column = Column(cells.name, "category", levels=levels, pooled=pooled)
+        remark = f"kept the {len(kept):,} commonest levels and pooled the rest"
+    elif len(kept) > common:
+        remark = f"only the {common:,} commonest levels get an indicator (--data.max_levels)"
+    column = Column(
+        cells.name, "category", levels=levels, pooled=pooled, common=common if len(kept) > common else None
+    )
     return Learned(column, [codes], _sameness(codes) if levels else "empty", remark)
 
 
-def _why_not_a_category(cells: Cells) -> str:
+def _distinct_and_filled(cells: Cells) -> tuple[int, int]:
     texts, index = cells.distinct
     counts = np.bincount(index)
     # A word for missing matters only if it recurs, which spares a look at each of a million texts.
     missing = [position for position in np.flatnonzero(counts > 1) if cells.is_missing(texts[position])]
-    distinct, rows = len(texts) - len(missing), len(index) - counts[missing].sum()
+    return len(texts) - len(missing), len(index) - counts[missing].sum()
+
+
+def _is_free_text(cells: Cells) -> bool:
+    """Prose that varies, or many short phrases that seldom repeat though their words do."""
+    spaced = pc.replace_substring_regex(pa.array(cells.sample, pa.string()), f"{UNSPACED}{{1,2}}", r" \0 ")
+    words = " ".join(spaced.to_pylist()).split()
+    if len(words) < 2 * len(cells.sample):
+        return False
+    distinct, rows = _distinct_and_filled(cells)
+    seldom_repeat, are_many = distinct > rows / 2 > 2, distinct > _MANY_TEXTS
+    if len(words) >= _PROSE * len(cells.sample):
+        return seldom_repeat or are_many
+    return seldom_repeat and are_many and len(set(words)) < 0.75 * len(words)
+
+
+def _why_not_a_category(cells: Cells) -> str:
+    distinct, rows = _distinct_and_filled(cells)
     if distinct > rows / 2 > 2 and _is_prose(cells):
         return "free text"
     return "text that differs in nearly every row" if distinct >= 0.95 * rows > 4 else ""
@@ -136,7 +171,7 @@ def _holds_dates_as_numbers(cells: Cells) -> bool:
 
 
 def _is_prose(cells: Cells) -> bool:
-    return sum(len(text.split()) for text in cells.sample) >= 4 * len(cells.sample)
+    return sum(len(text.split()) for text in cells.sample) >= _PROSE * len(cells.sample)
 
 
 def _varies(values: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -47,9 +48,7 @@ def in_order(levels: Sequence[str]) -> list[str]:
 
 def read_levels(cells: Cells, levels: Sequence[str], pooled: bool = False) -> np.ndarray:
     """Each cell's level, or `len(levels)` if it is missing. Any other is the pooled level, or UNSEEN."""
-    # Unless it is a level, "None" is missing: pandas made it so in a DataFrame that training may have read.
-    known = dict.fromkeys(MISSING_LEVELS | cells.codes | {"none"}, len(levels))
-    known |= {key(level): code for key in (loose_key, level_key) for code, level in enumerate(levels)}
+    known = _codes_by_key(tuple(levels), cells.codes)
     unknown = len(levels) - 1 if pooled else UNSEEN
     texts, index = cells.distinct
     if pa.types.is_floating(cells.array.type):
@@ -57,6 +56,13 @@ def read_levels(cells: Cells, levels: Sequence[str], pooled: bool = False) -> np
     keys = map(level_key, texts)
     codes = [known[key] if key in known else known.get(loose_key(key), unknown) for key in keys]
     return np.array(codes, np.int32)[index]
+
+
+@lru_cache(8)  # a long list would take longer than a chunk of rows
+def _codes_by_key(levels: tuple[str, ...], missing: frozenset[str]) -> dict[str, int]:
+    # Unless it is a level, "None" is missing: pandas made it so in a DataFrame that training may have read.
+    known = dict.fromkeys(MISSING_LEVELS | missing | {"none"}, len(levels))
+    return known | {key(level): code for key in (loose_key, level_key) for code, level in enumerate(levels)}
 
 
 def _refuse_lost_zeros(cells: Cells, levels: Sequence[str]) -> None:

@@ -7,6 +7,8 @@ MAX_CELLS = 500_000_000  # 4 GB of features
 MAX_SHEET_CELLS = 50_000_000  # a sheet is held whole, as Python objects
 MAX_WORKBOOK_BYTES = 2_000_000_000  # unpacked
 MAX_CLASSES = 1_000
+MAX_LEVELS = 100_000  # that a category remembers
+MAX_WORDS = 1_024  # that are read of a cell of free text
 
 
 def check_columns(label: str, columns: int) -> None:

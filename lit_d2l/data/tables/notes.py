@@ -12,8 +12,10 @@ def summary(table: Table) -> str:
     schema = table.schema
     kinds = Counter(column.kind for column in schema.columns)
     parts = [counted(kinds["number"], "number"), counted(kinds["category"], "category", "categories")]
-    if dates := [column.name for column in schema.columns if column.kind == "date"]:
+    if dates := list(schema.places("date")):
         parts.append(f"dates in {listed(dates)}")
+    if texts := list(schema.places("text")):
+        parts.append(f"free text in {listed(texts)}")
     if schema.id is not None:
         parts.append(f"ids in {shown(schema.id)}")
     if schema.target_unit in COUNTED_IN:

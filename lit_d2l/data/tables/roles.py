@@ -9,7 +9,7 @@ from lit_d2l.data.tables.repeats import names_a_bearer
 from lit_d2l.data.tables.schema import Kind, TableOptions
 from lit_d2l.errors import require
 
-_FLAGS: dict[Kind, str] = {"number": "numbers", "date": "dates", "category": "categories"}
+_FLAGS: dict[Kind, str] = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from lit_d2l.errors import UsageError, require, suggest
 
 Source = str | Path | pd.DataFrame
 Task = Literal["regression", "binary", "multiclass"]
-Kind = Literal["number", "date", "category"]
+Kind = Literal["number", "date", "category", "text"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,9 @@ class TableOptions:
     max_levels: int = 256
     header: bool | None = None
     junk: Literal["missing"] | None = None
+    texts: Sequence[str] = ()
+    #: Whether free text and the levels beyond `max_levels` are kept, as they are after format 1.
+    keeps_detail: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         tasks = ("auto", *get_args(Task))
@@ -48,7 +51,7 @@ class TableOptions:
         require(
             self.header in (None, True, False), f"--data.header must be true or false, not {self.header!r}"
         )
-        for flag in ("drop", "numbers", "categories", "dates", "missing"):
+        for flag in ("drop", "numbers", "categories", "dates", "texts", "missing"):
             value = getattr(self, flag)
             require(
                 not isinstance(value, str | int | float), f"--data.{flag} takes a list: write [{value!r}]"
@@ -81,9 +84,13 @@ class Column:
     parts: list[str] = field(default_factory=list)  # dates: the parts that vary
     levels: list[str] = field(default_factory=list)  # categories
     pooled: bool = False  # categories: the last level stands for all the rare ones
+    common: int | None = None  # categories: how many of the first levels get an indicator, unless all do
+    words: int = 0  # texts: how many of a cell's words are read
 
     @property
     def feature_names(self) -> list[str]:
+        if self.kind == "text":
+            return [f"{self.name}:{place}" for place in range(self.words)]
         return [f"{self.name}:{part}" for part in self.parts] or [self.name]
 
 
@@ -95,7 +102,7 @@ class Schema:
     task: Task
     classes: list[str]  # as the user wrote them; binary: [negative, positive]
     id: str | None
-    columns: list[Column]  # numbers and dates first, then categories
+    columns: list[Column]  # numbers and dates first, then categories, then texts
     target_unit: str = ""
     missing: list[str] = field(default_factory=list)
     # How the training file was written: hints for a later file, which may be written otherwise.
@@ -115,20 +122,33 @@ class Schema:
 
     @property
     def number_names(self) -> list[str]:
-        return [name for column in self.columns if column.kind != "category" for name in column.feature_names]
+        return [name for column in self.of_kind("number", "date") for name in column.feature_names]
 
     @property
     def category_names(self) -> list[str]:
-        return [column.name for column in self.columns if column.kind == "category"]
+        return [column.name for column in self.of_kind("category")]
 
     @property
     def levels(self) -> list[list[str]]:
-        return [column.levels for column in self.columns if column.kind == "category"]
+        return [column.levels for column in self.of_kind("category")]
 
     @property
     def sources(self) -> list[str]:
         """For each column of `Table.features`, the file's column that it came from."""
         return [column.name for column in self.columns for _ in column.feature_names]
+
+    def of_kind(self, *kinds: Kind) -> list[Column]:
+        return [column for column in self.columns if column.kind in kinds]
+
+    def places(self, kind: Kind) -> dict[str, range]:
+        """Where the columns of this kind are in `Table.features`."""
+        places, start = {}, 0
+        for column in self.columns:
+            stop = start + len(column.feature_names)
+            if column.kind == kind:
+                places[column.name] = range(start, stop)
+            start = stop
+        return places
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

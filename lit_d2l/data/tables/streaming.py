@@ -1,9 +1,10 @@
 """Reading a later table, of any length, with the types that training learned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from lit_d2l.data.tables.by_place import check_target_is_absent, named_as_in_training
 from lit_d2l.data.tables.cells import Cells
@@ -14,8 +15,9 @@ from lit_d2l.data.tables.names import Header, counted, listed, loose_key, shown
 from lit_d2l.data.tables.numbers import parse_either, read_numbers
 from lit_d2l.data.tables.reader import Request
 from lit_d2l.data.tables.schema import Column, Schema, Source
-from lit_d2l.data.tables.sources import opened
+from lit_d2l.data.tables.sources import BATCH_CELLS, opened
 from lit_d2l.data.tables.targets import read_target
+from lit_d2l.data.tables.words import read_words
 from lit_d2l.errors import UsageError, require
 
 
@@ -28,7 +30,7 @@ def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> I
         positions = _locate(header, needed, schema)
         junk = reader.junk if schema.junk else None
         start, held = 0, None  # a chunk is held back, so that the last can count the junk of them all
-        for batch in reader.batches:
+        for batch in _cut(reader.batches, sum(column.words for column in schema.columns)):
             rows = np.arange(start, start + len(batch[0]))
             start += len(rows)
             cells = {
@@ -46,6 +48,14 @@ def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> I
             lacking = f"rows with a value of {shown(schema.target)}" if start else "rows"
             raise UsageError(f"{reader.header.label} has no {lacking}: add some below the column names")
         yield replace(held, notes=held.notes + reader.junk.notes())
+
+
+def _cut(batches: Iterator[Sequence[pa.Array]], words: int) -> Iterator[Sequence[pa.Array]]:
+    """Each row becomes as wide as `words`, however short its text."""
+    step = max(BATCH_CELLS // max(words, 1), 1)
+    for batch in batches:
+        for start in range(0, len(batch[0]), step):
+            yield [array[start : start + step] for array in batch]
 
 
 def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]:
@@ -82,5 +92,7 @@ def _features(cells: Cells, column: Column) -> list[np.ndarray]:
         return [read_numbers(cells, column.unit)]
     if column.kind == "category":
         return [read_levels(cells, column.levels, column.pooled)]
+    if column.kind == "text":
+        return list(read_words(cells, column.words))
     dates, _ = read_dates(cells, column.day_first)
     return [date_part(dates, part) for part in column.parts]

@@ -10,6 +10,7 @@ from lit_d2l.data.tables.cells import Cells
 from lit_d2l.data.tables.contents import LeftOut, Table, stack_features
 from lit_d2l.data.tables.inference import Learned, is_id, learn_column
 from lit_d2l.data.tables.labels import typed_labels
+from lit_d2l.data.tables.limits import check_cells
 from lit_d2l.data.tables.loading import load_columns
 from lit_d2l.data.tables.missing_codes import check_for_missing_codes
 from lit_d2l.data.tables.names import counted, loose_key, shown
@@ -34,8 +35,8 @@ def read_training_table(source: Source, options: TableOptions) -> Table:
     if table.schema.classes:
         table.schema = replace(table.schema, labels=typed_labels(table, source))
     used = [each for each in learned if not each.useless]
-    used.sort(key=lambda each: each.column.kind == "category")
-    fix = "add one, or force one with --data.numbers or --data.categories"
+    used.sort(key=lambda each: {"category": 1, "text": 2}.get(each.column.kind, 0))
+    fix = "add one, or force one with --data.numbers, --data.categories or --data.texts"
     require(used, "; ".join([f"{reader.header.label} has no column to learn from", *remarks(learned), fix]))
     if options.missing is None:
         numbers = {each.column.name: each.features[0] for each in used if each.column.kind == "number"}
@@ -45,7 +46,10 @@ def read_training_table(source: Source, options: TableOptions) -> Table:
     if table.times is None:
         table.time_column, table.times = _ordering_date(used)
 
-    table.features = stack_features([values for each in used for values in each.features], len(table.rows))
+    features = [values for each in used for values in each.features]
+    if any(each.column.kind == "text" for each in used):
+        check_cells(f"{reader.header.label}, with a cell for each word,", len(features) * len(table.rows))
+    table.features = stack_features(features, len(table.rows))
     table.schema = replace(reader.with_hints(table.schema, options), columns=[each.column for each in used])
     table.notes += [summary(table), *remarks(learned), *reader.junk.notes()]
     return table
@@ -113,7 +117,7 @@ def _left_out(cells: Cells, why: str, table: Table) -> LeftOut:
 
 def _times(cells: Cells, learned: Learned) -> np.ndarray:
     require(
-        learned.column.kind != "category",
+        learned.column.kind in ("number", "date"),
         f"--data.time needs dates or numbers, but {shown(cells.name)} holds text: name another column",
     )
     times = learned.features[0]

@@ -1,0 +1,98 @@
+"""Robust features, joined by those of the columns that indicators cannot hold: many levels, and free text."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_d2l.data.feature_layout import FeatureLayout
+from lit_d2l.data.level_effects import LevelEffects, linear_fit
+from lit_d2l.data.narrowing import Narrowing
+from lit_d2l.data.robust_scaling import RobustScaling
+from lit_d2l.data.rows import Rows
+from lit_d2l.data.scaling import Scaling, Statistics
+from lit_d2l.data.tables import Schema
+from lit_d2l.data.text_effects import TextEffects
+
+#: Only the commonest classes get an effect: this many, or as many as keep levels × classes within the bound.
+_MOST_OUTPUTS, _MOST_LEVEL_EFFECTS = 32, 2**19
+
+
+def effect_outputs(schema: Schema) -> int:
+    """Of two classes, one says it all."""
+    return len(schema.classes) if len(schema.classes) > 2 else 1
+
+
+class RichScaling(Scaling):
+    """Yields the features of `robust`, with the effects of the levels and the texts before its ramps."""
+
+    is_costly = True
+
+    def __init__(self, robust: RobustScaling, schema: Schema, layout: FeatureLayout) -> None:
+        self._robust, self._narrowed = robust, Narrowing(schema)
+        self.numbers, self.ramps = robust.numbers, robust.ramps
+        self._leading, self._outputs = (
+            robust.inputs - robust.ramps,
+            min(effect_outputs(schema), _MOST_OUTPUTS),
+        )
+        self._levels, added = None, []
+        if counts := self._narrowed.many_levels:
+            outputs = min(self._outputs, max(_MOST_LEVEL_EFFECTS // sum(counts.values()), 1))
+            self._levels = LevelEffects({n: range(count) for n, count in counts.items()}, 0, outputs)
+            added = [n for n in counts for _ in range(outputs)]
+        texts = zip(schema.places("text").values(), layout.vocabularies, strict=True)
+        self._texts = [TextEffects(places, vocabulary, self._outputs) for places, vocabulary in texts]
+        added += [n for text in self._texts for n in text.columns]
+        self.columns = [*robust.columns[: self._leading], *added, *robust.columns[self._leading :]]
+        self.inputs = len(self.columns)
+
+    def measure(self, rows: Rows, train: np.ndarray) -> Statistics:
+        narrow = replace(rows, x=self._narrowed(rows.x))
+        statistics, marks = self._robust.measure(narrow, train), self.marks(rows, train)[train]
+        if rows.labels is None:
+            y = self._robust.standard_target(rows.targets[train])
+            target = y[:, 0]
+        else:
+            classes = rows.targets[train]
+            ranks = classes.bincount().argsort(descending=True, stable=True).argsort()
+            target = ranks[classes].clamp(max=self._outputs)
+            y = (target[:, None] == torch.arange(self._outputs)).float()
+        y, known = y - y.mean(0), self._known(narrow.x[train], y, statistics, marks[:, 0])
+        if (levels := self._levels) is not None:
+            raw, residuals = rows.x[:, levels.columns][train], (y - known)[:, : levels.outputs]
+            statistics["effects_of_levels"] = levels.measure(raw, lambda _: residuals, marks[:, 0])["effects"]
+        for text in self._texts:
+            statistics |= text.measure(rows.x, train, target, known, marks[:, 0])
+        return statistics
+
+    def _known(self, x: Tensor, y: Tensor, statistics: Statistics, parts: Tensor) -> Tensor:
+        """What a linear model on the other columns says of the centred `y`."""
+        others = [n for n in range(self._leading) if self.columns[n] not in self._narrowed.many_levels]
+        own = {name: values[None] for name, values in statistics.items()}
+
+        def linear(some: np.ndarray) -> Tensor:
+            return self._robust.encoded(x[some][None], own, parts[some][None])[0][:, others]
+
+        return linear_fit(y - y.mean(0), linear)[0] if others else torch.zeros_like(y)
+
+    def marks(self, rows: Rows, train: np.ndarray) -> Tensor:
+        return self._robust.drawn_marks(rows, train)
+
+    def features(self, x: Tensor, statistics: Statistics) -> Tensor:
+        return self.training_features(x, statistics, None)
+
+    def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor | None) -> Tensor:
+        parts = None if marks is None else marks[..., 0]
+        found = [text.features(x, statistics, parts) for text in self._texts]
+        if not self._leading:
+            return torch.cat(found, dim=2)
+        x = self._robust.hidden(x[..., : self._narrowed.width], marks)
+        if self._levels is not None:
+            found.insert(0, self._levels.features(x, statistics["effects_of_levels"], parts))
+        robust = self._robust.encoded(self._narrowed(x), statistics, parts)
+        ramps = [robust[..., self._leading :]] if self.ramps else []
+        return torch.cat([robust[..., : self._leading], *found, *ramps], dim=2)
+
+    def target(self, y: Tensor, statistics: Statistics) -> Tensor:
+        return self._robust.target(y, statistics)
