@@ -172,7 +172,7 @@ def test_drift_is_not_taken_for_overfitting():
             """--data.numbers '["size"]' --data.junk missing""",
         ),
         ("size_id", lambda n, v: v, """--data.numbers '["size_id"]'"""),
-        ("remark", lambda n, v: f"lot {n} is {'large' if v > 500 else 'small'} for sure", "'large'"),
+        ("remark", lambda n, v: f"lot/{n}/{'large' if v > 500 else 'small'}", "'large'"),
     ],
 )
 def test_a_dropped_column_is_named_only_if_it_matters(name, cell, advice):

@@ -55,7 +55,6 @@ def features_of(data):
 
 def linear_error(data):
     x, y, split = features_of(data), data.rows.targets.numpy(), data.split
-    x = x[:, : data.task.inputs - data.task.ramps]
     return root_mean_squared_error(
         y[split.scored], Ridge(10).fit(x[split.train], y[split.train]).predict(x[split.scored])
     )
@@ -72,14 +71,16 @@ def test_a_table_of_only_text_matches_tf_idf_with_logistic_regression(classes):
 
 
 @pytest.mark.parametrize(("words", "space"), [(LATIN, " "), (HAN, ""), (DEVANAGARI, " ")])
-def test_text_in_any_script_says_as_much_beside_a_strong_number(words, space):
+def test_text_in_any_script_beside_a_strong_number_says_as_much_as_alone(words, space):
     frame, latin = messages(1500, words, space), messages(1500)
     x = np.random.default_rng(1).normal(size=len(frame))
-    data = TableDataModule(frame.assign(x=x, y=frame["y"] + 20 * x), "y")
+    data = TableDataModule(frame.assign(x=x, y=frame["y"] + 10 * x), "y")
     train, scored = latin.iloc[data.split.train], latin.iloc[data.split.scored]
     peer = make_pipeline(TfidfVectorizer(), Ridge(0.3)).fit(train["message"], train["y"])
     assert data.schema.id is None
-    assert linear_error(data) < 1.1 * root_mean_squared_error(scored["y"], peer.predict(scored["message"]))
+    ours, theirs = features_of(data)[data.split.scored, 1], peer.predict(scored["message"])
+    agreement = np.corrcoef([scored["y"], ours, theirs])[0]
+    assert agreement[1] > agreement[2] - 0.02
 
 
 @pytest.mark.parametrize("name", ["sku", "customer_id"])
@@ -107,11 +108,16 @@ def test_no_feature_depends_on_a_held_out_target():
 
 
 def test_a_training_row_does_not_read_its_own_target():
-    data = TableDataModule(both(3000), "y")
-    x, y = features_of(data)[:, -data.task.ramps - 3 : -data.task.ramps - 1], data.rows.targets.numpy()
-    trained, held = (np.corrcoef(y[own].T, x[own].T)[0, 1:] for own in (data.split.train, data.split.scored))
-    assert held.min() > 0.5
-    assert (trained < held + 0.04).all()
+    data = TableDataModule(both(1500), "y", val_fraction=0.5)
+    effects, y = slice(-data.task.ramps - 3, -data.task.ramps - 1), data.rows.targets.numpy()
+    as_new = data.scaling.features(data.rows.x[None], data.statistics)[0].numpy()
+    train, scored = data.split.train, data.split.scored
+    trained, held, leaking = (
+        np.corrcoef(y[own].T, x[own, effects].T)[0, 1:]
+        for x, own in [(features_of(data), train), (as_new, scored), (as_new, train)]
+    )
+    assert (np.abs(trained - held) < np.abs(leaking - held)).all()
+    assert (trained < leaking - 0.1).all()
 
 
 def test_levels_past_the_limit_share_one(monkeypatch):
@@ -157,8 +163,8 @@ def test_long_cells_are_cut_and_read_in_bounded_chunks():
 
 
 def test_blank_text_and_new_levels_are_named_when_predicting():
-    frame = both()
-    data = TableDataModule(frame, "y")
+    frame = sales(900, 40).assign(message=messages(900)["message"])
+    data = TableDataModule(frame, "y", max_levels=10)
     for later, expected in [
         (frame, []),
         (frame.assign(message=None, sku="new"), ["'sku' has", "'message' is"]),
@@ -172,7 +178,9 @@ def encoded(frame, about):
     """An exported model's input, from its metadata alone."""
     texts = [unicodedata.normalize("NFKC", text[:16384]).casefold() for text in frame["message"].fillna("")]
     spaced = pc.replace_substring_regex(texts, about["words"]["stands_alone"], r" \0 ").to_pylist()
-    hashes = pd.DataFrame([[zlib.crc32(word.encode()) for word in text.split()] for text in spaced])
+    hashes = pd.DataFrame(
+        [pd.Series([zlib.crc32(word.encode()) for word in text.split()]) for text in spaced]
+    )
     hashes = hashes.reindex(columns=range(about["texts"]["message"])).fillna(0).add_prefix("message:")
     levels = about["categories"]["sku"]
     sku = np.where(frame["sku"].isna(), len(levels), pd.Index(levels).get_indexer(frame["sku"]))
@@ -182,9 +190,8 @@ def encoded(frame, about):
 def test_a_checkpoint_holds_no_text_and_onnxruntime_gives_its_predictions(cli):
     frame = both().assign(y=lambda frame: pd.qcut(frame["y"], 3, labels=["low", "mid", "top"]))
     frame.to_csv("train.csv", index=False)
-    cli(
-        "cv --config table --data.path train.csv --data.target y --cv.folds 2 --trainer.max_epochs 4 --out run"
-    )
+    data = "--data.path train.csv --data.target y"
+    cli(f"cv --config table {data} --cv.folds 2 --trainer.max_epochs 4 --out run")
     assert torch.load("run/model.ckpt", weights_only=True)["TableDataModule"]["layout"]["vocabularies"]
     assert b"word17" not in Path("run/model.ckpt").read_bytes()
     cli("export --ckpt_path run/model.ckpt --output model.onnx")

@@ -17,6 +17,8 @@ from lit_d2l.data.text_effects import TextEffects
 
 #: Only the commonest classes get an effect: this many, or as many as keep levels × classes within the bound.
 _MOST_OUTPUTS, _MOST_LEVEL_EFFECTS = 32, 2**19
+#: With fewer, a linear model does without the ramps, or it would explain the noise too.
+_ROWS_FOR_A_WEIGHT = 10
 
 
 def effect_outputs(schema: Schema) -> int:
@@ -58,7 +60,8 @@ class RichScaling(Scaling):
             ranks = classes.bincount().argsort(descending=True, stable=True).argsort()
             target = ranks[classes].clamp(max=self._outputs)
             y = (target[:, None] == torch.arange(self._outputs)).float()
-        y, known = y - y.mean(0), self._known(narrow.x[train], y, statistics, marks[:, 0])
+        y = y - y.mean(0)
+        known = self._known(narrow.x[train], y, statistics, marks[:, 0])
         if (levels := self._levels) is not None:
             raw, residuals = rows.x[:, levels.columns][train], (y - known)[:, : levels.outputs]
             statistics["effects_of_levels"] = levels.measure(raw, lambda _: residuals, marks[:, 0])["effects"]
@@ -68,13 +71,15 @@ class RichScaling(Scaling):
 
     def _known(self, x: Tensor, y: Tensor, statistics: Statistics, parts: Tensor) -> Tensor:
         """What a linear model on the other columns says of the centred `y`."""
-        others = [n for n in range(self._leading) if self.columns[n] not in self._narrowed.many_levels]
+        others = [n for n, raw in enumerate(self._robust.columns) if raw not in self._narrowed.many_levels]
+        if len(x) < _ROWS_FOR_A_WEIGHT * len(others):
+            others = [n for n in others if n < self._leading]
         own = {name: values[None] for name, values in statistics.items()}
 
         def linear(some: np.ndarray) -> Tensor:
             return self._robust.encoded(x[some][None], own, parts[some][None])[0][:, others]
 
-        return linear_fit(y - y.mean(0), linear)[0] if others else torch.zeros_like(y)
+        return linear_fit(y, linear)[0] if others else torch.zeros_like(y)
 
     def marks(self, rows: Rows, train: np.ndarray) -> Tensor:
         return self._robust.drawn_marks(rows, train)

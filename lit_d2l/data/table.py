@@ -66,7 +66,7 @@ class TableDataModule(RowsDataModule):
         header: bool | None = None,
         junk: Literal["missing"] | None = None,
         outliers: Literal["keep"] | None = None,
-        texts: Sequence[str] = (),
+        texts: Sequence[str] | None = None,
         **settings: Any,
     ) -> None:
         """What to read, and what to predict. All but the first two can be left to inference.

@@ -61,7 +61,7 @@ class Roles:
 def _declared_kinds(header: Header, options: TableOptions) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
     for kind, flag in _FLAGS.items():
-        for name in (header.resolve(name, flag) for name in getattr(options, flag)):
+        for name in (header.resolve(name, flag) for name in getattr(options, flag) or ()):
             first = _FLAGS[kinds.setdefault(name, kind)]
             require(first == flag, f"{shown(name)} is in both --data.{first} and --data.{flag}: choose one")
     return kinds

@@ -38,7 +38,7 @@ class TableOptions:
     max_levels: int = 256
     header: bool | None = None
     junk: Literal["missing"] | None = None
-    texts: Sequence[str] = ()
+    texts: Sequence[str] | None = None
     #: Whether free text and the levels beyond `max_levels` are kept, as they are after format 1.
     keeps_detail: ClassVar[bool] = True
 
