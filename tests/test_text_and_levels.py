@@ -118,6 +118,7 @@ def test_a_training_row_does_not_read_its_own_target():
     )
     assert (np.abs(trained - held) < np.abs(leaking - held)).all()
     assert (trained < leaking - 0.1).all()
+    np.testing.assert_array_equal(features_of(data)[scored], as_new[scored])
 
 
 def test_levels_past_the_limit_share_one(monkeypatch):

@@ -7,8 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
-#: Each part costs a fit.
-PARTS = 5
+from lit_d2l.data import level_effects
+
+#: Each part costs a fit, so this many of those in the marks are joined into one.
+JOINED = 2
+PARTS = level_effects.PARTS // JOINED
 #: Tried in this order for as long as held-out rows gain.
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 #: Phrases are noise for some targets, and elsewhere count a little less than words.
@@ -33,9 +36,10 @@ class TermRegression:
     parts: np.ndarray
 
     def fit(self, is_phrase: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `(PARTS, terms, outputs)` weights without each part's rows, and the `(terms,)` rarities.
+        """The `(PARTS + 1, terms, outputs)` weights, and the `(terms,)` rarities.
 
-        The outputs are scaled to a variance of 1. They are 0 if the text does not help.
+        The weights are without each part's rows, and then from all. The outputs are scaled to a variance of 1.
+        They are 0 if the text does not help.
         """
         rows = self.counts.count_nonzero(0)
         usual = np.where(rows > 1, np.log((1 + len(self.y)) / (1 + rows)) + 1, 0)
@@ -49,7 +53,7 @@ class TermRegression:
                 tried.append((before := loss, penalty, rarity))
         _, penalty, rarity = min(tried, key=lambda each: each[0])
         x = self._features(rarity)
-        weights = np.stack([self._fit_without(part, x, penalty)[0] for part in range(PARTS)])
+        weights = np.stack([self._fit_without(part, x, penalty)[0] for part in range(PARTS + 1)])
         outputs = np.concatenate([x[self.parts == part] @ weights[part] for part in range(PARTS)])
         spread = np.sqrt(outputs.var(0).sum()) or np.inf
         return weights * rarity[:, None] / spread, rarity

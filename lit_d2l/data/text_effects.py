@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_d2l.data.scaling import Statistics
 from lit_d2l.data.table_scaling import sample_of
-from lit_d2l.data.term_weights import PARTS, TermRegression
+from lit_d2l.data.term_weights import JOINED, TermRegression
 
 #: Words have their slots below this, and phrases as many above it.
 _SLOTS, _ODD = 2**19, 40_503
@@ -42,7 +42,7 @@ class TextEffects:
         self._index[vocabulary] = torch.arange(1, len(vocabulary) + 1, dtype=torch.int32)
 
     def measure(self, x: Tensor, train: np.ndarray, y: Tensor, known: Tensor, parts: Tensor) -> Statistics:
-        """`effects` is `(PARTS + 1, terms + 1, outputs)`: without each part's rows, and then their mean.
+        """`effects` is `(parts + 1, terms + 1, outputs)`: without each part's rows, and then from all.
 
         Args:
             x: All raw rows.
@@ -54,11 +54,13 @@ class TextEffects:
         some = _some(np.arange(len(train)), len(self._places))
         words = self._words(x)[train[some]]
         counts = _counts(self._index[_terms(words)].numpy(), len(self._is_phrase))
-        regression = TermRegression(counts, y[some].numpy(), known[some].numpy(), parts[some].numpy() % PARTS)
+        regression = TermRegression(
+            counts, y[some].numpy(), known[some].numpy(), parts[some].numpy() // JOINED
+        )
         weights, rarity = regression.fit(self._is_phrase)
         lengths = _lengths(words)
         length = [[lengths.mean(), 1 / lengths.std() if lengths.std() > 1e-6 else 0]]
-        found = np.concatenate([weights, weights.mean(0)[None]]), rarity[None], length
+        found = weights, rarity[None], length
         return {n: torch.tensor(t, dtype=torch.float32) for n, t in zip(self._names, found, strict=True)}
 
     def features(self, x: Tensor, statistics: Statistics, parts: Tensor | None) -> Tensor:
@@ -76,7 +78,7 @@ class TextEffects:
         terms = self._index.to(x.device)[_terms(words)].long()
         norms = rarity[:, 0].gather(1, terms.flatten(1)).view_as(terms).square().sum(2, keepdim=True).sqrt()
         if parts is not None:
-            terms = terms + parts[..., None] % PARTS * effects.shape[2]
+            terms = terms + parts[..., None] // JOINED * effects.shape[2]
         table = effects[:, -1] if parts is None else effects.flatten(1, 2)
         weights = table.gather(1, terms.flatten(1)[..., None].expand(-1, -1, self._outputs))
         sums = weights.unflatten(1, terms.shape[1:]).sum(2)
