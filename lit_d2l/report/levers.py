@@ -50,7 +50,8 @@ def levers(recipe: Recipe, names: tuple[str, ...]) -> list[Lever]:
     usual = defaults | VARIANTS[0] if isinstance(recipe.prototype, TableModel) else defaults
     if settings.get("optimizer") != usual.get("optimizer"):  # the default rate is for another rule
         usual = {name: value for name, value in usual.items() if name not in RATES}
-    values = {name: settings[name] for name in names if name in settings}
+    heeded = {"weight_decay"} if recipe.is_exact else settings
+    values = {name: settings[name] for name in names if name in heeded}
     values |= {name: recipe.preferences.default_setting(name) for name in values if values[name] is None}
     return [
         Lever(
@@ -65,7 +66,9 @@ def levers(recipe: Recipe, names: tuple[str, ...]) -> list[Lever]:
 
 
 def length(recipe: Recipe, epochs: int) -> Lever:
-    """A run that steps or the clock cut short has the epochs that it took."""
+    """The setting that ends training. Under a time limit, it has the `epochs` that the run took."""
+    if "max_steps" in recipe.flags:
+        return Lever("trainer.max_steps", recipe.flags["max_steps"])
     own = recipe.preferences
     usual = own.default_epochs(recipe.task, recipe.data.batch_size) if own is recipe.prototype else math.nan
     return Lever("trainer.max_epochs", max(recipe.max_epochs, epochs), usual)

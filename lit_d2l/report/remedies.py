@@ -59,33 +59,26 @@ def _recovery(lost: Loss, recipe: Recipe) -> str:
 
 
 def _restraints(signs: Signs, recipe: Recipe) -> list[str]:
-    if (
-        recipe.is_exact
-        and (features := recipe.settings().get("data.features"))
-        and "max_features" in recipe.data.hparams
-    ):
-        return [f"--data.features {max(features // 2, 1)}", "tune, which searches model.weight_decay"]
-    decays = levers(recipe, ("weight_decay",) if recipe.is_exact else DECAYS)[:1]
-    dropouts = levers(recipe, DROPOUTS)[:1] if recipe.preferences.hidden_widths != [] else []
     # Restraints that were taken off the module go back on together. A blend is one of them.
-    lifted = " ".join(
-        lever.restored for lever in levers(recipe, ("variants", *RESTRAINTS)) if lever.departure < 1 / 2
-    )
-    first = min(
-        [_FIRST_DECAY, *(_FIRST_DECAY_BY_STEP / rate.value for rate in levers(recipe, RATES) if rate.value)]
-    )
-    heavier = [
+    lifted = [lever.restored for lever in levers(recipe, ("variants", *RESTRAINTS)) if lever.departure < 0.5]
+    stopping = [] if recipe.patience or recipe.is_exact else ["--early_stopping.patience 10"]
+    heavier = _heavier(recipe) or ["add weight decay or dropout"]
+    is_stopping_first = signs.rebounds or not heavier[0].startswith("--")
+    steps = [" ".join(lifted), *(stopping + heavier if is_stopping_first else heavier + stopping)]
+    return [*filter(None, steps), "study learning, which tells whether more rows would help"]
+
+
+def _heavier(recipe: Recipe) -> list[str]:
+    settings, decays = recipe.settings(), levers(recipe, DECAYS)[:1]
+    has_powers = recipe.is_exact and "data.max_features" in settings
+    dropouts = levers(recipe, DROPOUTS)[:1] if recipe.preferences.hidden_widths != [] else []
+    rate = next((lever.value for lever in levers(recipe, RATES)), 0)
+    first_decay = min(_FIRST_DECAY, _FIRST_DECAY_BY_STEP / rate) if rate else _FIRST_DECAY
+    return [
+        *([f"--data.features {max(settings['data.features'] // 2, 1)}"] if has_powers else []),
         *(lever.moved(4) for lever in decays if lever.value),
         *(f"--{lever.name} {lever.value + 0.2:.2g}" for lever in dropouts if lever.value < 0.4),
-        *(f"--{lever.name} {first:.1g}" for lever in decays if not lever.value),
-    ]
-    stopping = [] if recipe.patience or recipe.is_exact else ["--early_stopping.patience 10"]
-    steps = stopping + heavier if signs.rebounds else heavier + stopping
-    return [
-        *filter(None, [lifted * (not recipe.is_exact)]),
-        *steps,
-        *["add weight decay or dropout"] * (not heavier),
-        "study learning, which tells whether more rows would help",
+        *(f"--{lever.name} {first_decay:.1g}" for lever in decays if not lever.value),
     ]
 
 
@@ -108,9 +101,8 @@ def _enlargement(recipe: Recipe) -> str:
     if widths == []:
         if "data.max_features" in settings:
             return f"--data.features {min(2 * settings['data.features'], settings['data.max_features'])}"
-        narrow = f" --model.width {2 * _NARROW}" * (not isinstance(settings["model.width"], int))
-        return "--model.depth 2" + narrow + " --model.solver gradient" * recipe.is_exact
+        return "--model.depth 2" + " --model.solver gradient" * recipe.is_exact
     known = [Lever("model.width", max(widths))] if widths else levers(recipe, WIDTHS)
     return next(
-        (f"--{each.name} {max(4 * each.value, 2 * _NARROW)}" for each in known), "make the model larger"
+        (f"--{each.name} {max(2 * each.value, 2 * _NARROW)}" for each in known), "make the model larger"
     )
