@@ -20,6 +20,8 @@ _AS_CONSTANT = 1.25
 _WORTH_GAINING = 0.1
 #: A few lucky rows put an accuracy this far ahead of a constant's.
 _LEAST_LEAD = 0.05
+#: Luck seldom makes the errors of a hundred rows this many times as large.
+_MOVED = 2
 _JITTERY = 0.1
 _STRONG_PATTERN = 0.8
 _SMALL_BATCH = 4
@@ -82,7 +84,7 @@ def _is_noise(signs: Signs) -> bool:
 def _drifts(signs: Signs) -> bool:
     """Whether the gap to the held-out rows may come from their being later, and not from the model."""
     errs_alike = signs.persistence > max(0.3, 3 / math.sqrt(signs.rows[1] or 1))
-    has_moved = errs_alike or signs.probes.shift > 2 or signs.leaning > 2
+    has_moved = errs_alike or signs.probes.shift > _MOVED or signs.leaning > _MOVED
     return signs.is_apart and has_moved and signs.validation > 1.3 * signs.training
 
 
@@ -153,6 +155,8 @@ def _overfits(signs: Signs) -> str | None:
         return None
     if signs.dead > _MOSTLY_DEAD:  # such a net is no longer too large
         return None
+    if signs.blends and signs.unexplained < 0.25:  # its shares already favour the variants that generalise
+        return None
     if signs.rebounds:
         rise = signs.validation_curve.rebound - 1
         return f"The validation loss rose by {rise:.0%} while the training loss fell: {_losses(signs)}."
@@ -200,6 +204,8 @@ def _doubt(signs: Signs) -> str | None:
             f"The {_losses(signs)}, but those differ from the training rows, as when data drifts in time. "
             "No restraint mends that; recent rows, or a column that explains the change, may."
         )
+    if signs.leaning > _MOVED:
+        return f"The {_losses(signs)}, but that rests on a change over time, and holds only while it goes on."
     share = f"The {signs.loss} is {signs.unexplained:.0%} of a constant prediction's"
     if signs.unexplained > _LITTLE_LEARNED:
         hint = ", and a ridge finds no more: the features may say little about the target" * _is_noise(signs)

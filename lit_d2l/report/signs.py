@@ -52,6 +52,7 @@ class Signs:
         persistence: How their errors agree from one moment to the next.
         leaning: The factor by which their loss rises if the model is given earlier times.
         anneals: Whether the learning rate is lowered to zero by the last epoch.
+        blends: Whether the model blends variants, in fitted shares.
     """
 
     training_curve: Shape
@@ -82,6 +83,7 @@ class Signs:
     leaning: float = nan
     lost_column: Loss | None = None
     anneals: bool = False
+    blends: bool = False
     is_iterative: bool = True
 
     @property
@@ -102,7 +104,8 @@ class Signs:
     @property
     def rebounds(self) -> bool:
         """Whether the delivered weights are from after the validation loss had turned upward."""
-        has_turned = self.validation_curve.rebound > 1.15 > self.training_curve.rebound
+        # A blend's curve has every variant, and the fitted shares drop those that overfit.
+        has_turned = self.validation_curve.rebound > 1.15 > self.training_curve.rebound and not self.blends
         # A model that is still too cautious has only met noise.
         return has_turned and self.kept > 0.9 and not self.probes.tempered.share < -0.02
 
@@ -135,11 +138,9 @@ def signs_of(result: Result) -> Signs:
         excesses=list(filter(_is_excessive, levers(recipe, RESTRAINTS))),
         growth=result.mean["weight_norm"] / _untrained_norm(outcome),
         anneals=recipe.preferences.anneals,
+        blends=recipe.preferences.fits_blend,
         is_iterative=not recipe.is_exact,
     )
-    # The curve has every variant of a blend, and the fitted shares drop those that overfit.
-    if recipe.preferences.fits_blend:
-        signs.validation_curve = replace(signs.validation_curve, rebound=nan)
     held_out = out_of_fold(outcome)
     if isinstance(recipe.data, TableDataModule):
         signs.lost_column = worst_loss(recipe.data, held_out)
