@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lit_d2l.api.comparing import compare as compare
     from lit_d2l.api.estimators import TableClassifier as TableClassifier
     from lit_d2l.api.estimators import TableRegressor as TableRegressor
     from lit_d2l.api.exporting import export as export
@@ -64,6 +65,7 @@ _HOMES = {
     "predict": "api.predicting",
     "load": "runs.model_files",
     "tune": "api.tuning",
+    "compare": "api.comparing",
     "export": "api.exporting",
     "TableRegressor": "api.estimators",
     "TableClassifier": "api.estimators",

@@ -15,6 +15,7 @@ COMMANDS = {
     "cv": ("fitting", "score a model by K-fold, and deliver the folds' average"),
     "tune": ("tuning", "search for the best settings, by K-fold"),
     "study": ("studying", "plot how the error depends on capacity, data or a setting"),
+    "compare": ("comparing", "rank runs, and tell a real difference from noise"),
     "validate": ("applying", "score a trained model on its validation rows"),
     "test": ("applying", "score a trained model on unseen, labelled rows"),
     "predict": ("applying", "write a trained model's predictions to a CSV file"),

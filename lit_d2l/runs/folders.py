@@ -14,7 +14,8 @@ from lit_d2l.storage.journal import LAST, STACKS
 
 CONFIG, METRICS, MODEL, REPORT = "config.yaml", "metrics.json", "model.ckpt", "report.html"
 OOF, TRIALS, BEST, STUDY_TABLE, STUDY_PLOT = "oof.csv", "trials.csv", "best.yaml", "study.csv", "study.png"
-RUN_FILES = (CONFIG, METRICS, MODEL, LAST, OOF, TRIALS, BEST, STUDY_TABLE, STUDY_PLOT, REPORT)
+SCORED = "scored.npz"
+RUN_FILES = (CONFIG, METRICS, MODEL, LAST, OOF, SCORED, TRIALS, BEST, STUDY_TABLE, STUDY_PLOT, REPORT)
 MARK = "# Written by lit-d2l. Give it to --config to run the same again.\n"
 _LOCK = ".lock"
 

@@ -21,6 +21,7 @@ from lit_d2l.runs import folders, reporting
 from lit_d2l.runs.folders import CONFIG, METRICS, MODEL, OOF, REPORT
 from lit_d2l.runs.model_files import StoredModel, write_model
 from lit_d2l.runs.resuming import as_begun, check_resumable
+from lit_d2l.runs.scored_files import write_scored
 from lit_d2l.selection.result import Result
 from lit_d2l.storage.checkpoints import read_checkpoint
 from lit_d2l.storage.events import EventLog
@@ -108,6 +109,7 @@ class Run:
             self.journal.save()  # before any result, so that the same command can always go on
             if result.command != "fit":
                 write_csv(folder / OOF, [result.written_oof])
+            write_scored(folder, result)
             if self._logs_events:
                 self._write_events(folder, result)
             write_model(folder / MODEL, result, self.journal.header)

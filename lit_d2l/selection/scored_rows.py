@@ -1,0 +1,84 @@
+"""A run's held-out predictions, with all else that comparing it with another run takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_d2l import metrics
+from lit_d2l.data.rows import Rows
+from lit_d2l.data.splitting import Structure
+from lit_d2l.digests import digest
+from lit_d2l.selection.result import Result
+from lit_d2l.selection.scoring import held_out, pooled
+from lit_d2l.task import Task
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """The arrays have an entry for each time that a row was scored.
+
+    Attributes:
+        rows: Its place in the source.
+        units: The same for rows that are not independent. None if that is not known.
+        values: `(rows, outputs)` in the target's units, or class probabilities.
+        target: `(rows, outputs)` of numbers, or `(rows,)` of places among the `classes`.
+        table: A checksum of all targets in the source, scored or not, where they are at hand.
+    """
+
+    rows: np.ndarray
+    folds: np.ndarray
+    units: np.ndarray | None
+    values: np.ndarray
+    target: np.ndarray
+    classes: list[str]
+    cutoff: float = 0.5
+    floor: float = 1.0
+    table: int | None = None
+
+    @classmethod
+    def of(cls, result: Result) -> "ScoredRows | None":
+        """None without scored rows, or if the model gives nothing that can be set against a target."""
+        outcome, data, task = result.outcome, result.outcome.recipe.data, result.outcome.task
+        splits = [bags[0].split for bags in outcome.by_fold()]
+        if task is None or not len(splits[0].scored):
+            return None
+        pairs = held_out(outcome)
+        values, target = (tensor.double().numpy() for tensor in pooled(pairs))
+        rows = np.concatenate([split.scored for split in splits])
+        units = joined(data.structure.units, data.rows.repeated_ids if data.task else None)
+        if len(rows) != len(target):  # the data module's own validation loader
+            rows, units = np.arange(len(target)), None
+        return cls(
+            data.rows.source_rows[rows] if data.task else rows,
+            np.repeat(np.arange(len(pairs)), [len(own) for own, _ in pairs]),
+            rows if units is None else units[rows],
+            values,
+            target.astype(np.int64) if task.classify else target,
+            list(outcome.classes),
+            task.cutoff,
+            task.floor,
+            _checksum(data) if data.task else None,
+        )
+
+    @property
+    def truth(self) -> np.ndarray:
+        """The targets, in a form that does not depend on the order of the classes."""
+        return np.array(self.classes)[self.target] if self.classes else self.target
+
+    def score(self, metric: str, chosen: np.ndarray) -> float:
+        """Of the chosen entries, pooled."""
+        task = Task(0, self.values.shape[1], bool(self.classes), floor=self.floor, cutoff=self.cutoff)
+        return metrics.score(metric, *(torch.from_numpy(a[chosen]) for a in (self.values, self.target)), task)
+
+
+def joined(one: np.ndarray | None, other: np.ndarray | None) -> Any:
+    """Units in which rows are together if they are in either."""
+    return other if one is None else Structure(len(one), groups=one, copies=other).units
+
+
+def _checksum(data: Any) -> int:
+    rows = Rows.join([data.rows, data.test_rows]) if data.hparams["test_fraction"] else data.rows
+    y = rows.targets.numpy()[np.argsort(rows.source_rows)]
+    return digest(np.array(data.classes)[y] if data.classes else y.astype(np.float32))
