@@ -13,7 +13,12 @@ from lit_d2l.runs.outputs import check_predictions_file
 
 
 def predict(
-    ckpt_path: str | Path, input: Any = None, output: str | Path | None = None, **opening: Any
+    ckpt_path: str | Path,
+    input: Any = None,
+    output: str | Path | None = None,
+    interval: float | None = None,
+    explain: bool = False,
+    **opening: Any,
 ) -> pd.DataFrame | int:
     """Predict a file, or whatever the model's own `predict` takes, or else the data set's test rows.
 

@@ -45,6 +45,14 @@ def predict(args: Sequence[str]) -> None:
     def add_options(parser: Any) -> None:
         _add_input(parser)
         parser.add_argument("--output", type=str, default="predictions.csv", help="The CSV file to write.")
+        parser.add_argument(
+            "--interval",
+            type=float | None,
+            help="Add lower and upper, a range that holds this share of true values, such as 0.9.",
+        )
+        parser.add_argument(
+            "--explain", type=bool, default=False, help="Add each column's contribution to each prediction."
+        )
 
     cli = CommandLine("predict", args, add_options)
     options = cli.options
@@ -54,7 +62,8 @@ def predict(args: Sequence[str]) -> None:
     )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RangeWarning)
-        count = predicting.predict(options.ckpt_path, options.input, options.output, **opening(cli))
+        extras = {"interval": options.interval, "explain": options.explain}
+        count = predicting.predict(options.ckpt_path, options.input, options.output, **extras, **opening(cli))
     for warning in caught:
         print(f"lit-d2l: warning: {warning.message}", file=sys.stderr)
     say(f"Wrote {count:,} predictions to {options.output}")

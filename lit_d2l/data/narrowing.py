@@ -40,12 +40,17 @@ class Narrowing:
 class PlainScaling(TableScaling):
     """The textbook's features, of which neither rare levels nor free text are part."""
 
-    def __init__(self, narrowing: Narrowing, target_scale: TargetScale) -> None:
+    def __init__(self, narrowing: Narrowing, target_scale: TargetScale, standardises: bool) -> None:
         super().__init__(narrowing.numbers, narrowing.levels, target_scale)
-        self._narrowed = narrowing
+        self._narrowed, self._standardises = narrowing, standardises
 
     def measure_features(self, x: Tensor, train: np.ndarray) -> Statistics:
         return super().measure_features(self._narrowed(x), train)
 
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
-        return super().features(self._narrowed(x), statistics)
+        features = super().features(self._narrowed(x), statistics)
+        if self._standardises:
+            return features
+        numbers = x[..., : self.numbers]
+        numbers = torch.where(numbers.isnan(), statistics["mean"], numbers).float()
+        return torch.cat([numbers, features[..., self.numbers :]], dim=2)

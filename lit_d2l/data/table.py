@@ -60,7 +60,7 @@ class TableDataModule(RowsDataModule):
         encoding: str | None = None,
         sheet: str | None = None,
         max_levels: int = 256,
-        features: Literal["robust", "plain"] = "robust",
+        features: Literal["robust", "plain", "raw"] = "robust",
         ramps: int = 32,
         scale_target: bool = True,
         header: bool | None = None,
@@ -94,7 +94,8 @@ class TableDataModule(RowsDataModule):
             sheet: The sheet of a workbook.
             max_levels: The most levels of a category that get an indicator; rarer ones share one.
             features: "plain" only standardises and one-hot encodes. "robust" also tames skew and outliers,
-                flags missing numbers, adds ramps, and encodes free text and rare levels.
+                flags missing numbers, adds ramps, and encodes free text and rare levels. "raw" is plain,
+                with the numbers left on their own scales.
             ramps: The most pieces in a number's piecewise-linear encoding; 0 for none.
             scale_target: Train on a standardised target, or for log_rmse on its standardised logarithm.
                 Scores and predictions keep its own units.
@@ -113,7 +114,10 @@ class TableDataModule(RowsDataModule):
         self.hparams.update({key: value for key, value in self.settings().items() if isinstance(value, str)})
         require(target is not None, "name the column to predict with --data.target")
         require(0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
-        require(features in ("robust", "plain"), f"data.features must be robust or plain, not {features!r}")
+        require(
+            features in ("robust", "plain", "raw"),
+            f"data.features must be robust, plain or raw, not {features!r}",
+        )
         require(outliers in (None, "keep"), f"data.outliers must be keep or null, not {outliers!r}")
         require_count(max_levels, "data.max_levels")
         require_count(ramps, "data.ramps", least=0)
@@ -206,7 +210,7 @@ class TableDataModule(RowsDataModule):
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
-        texts = list(self.schema.places("text")) if self.hparams["features"] == "plain" else []
+        texts = list(self.schema.places("text")) if self.hparams["features"] != "robust" else []
         return self._table.notes + [f"plain features leave out free text: {listed(texts)}"] * bool(texts)
 
     @property
@@ -271,7 +275,7 @@ class TableDataModule(RowsDataModule):
 
     @cached_property
     def layout(self) -> FeatureLayout | None:
-        if self.hparams["features"] == "plain":
+        if self.hparams["features"] != "robust":
             return None
         if self.of_format_1:
             return basic_layout(self.rows.x, self.schema, self.hparams["ramps"])
@@ -288,7 +292,8 @@ class TableDataModule(RowsDataModule):
     @cached_property
     def scaling(self) -> TableScaling | RichScaling:
         scale: TargetScale = "log" if self.hparams["metric"] == "log_rmse" else "standard"
-        return scaling_of(self.schema, self.layout, scale if self.hparams["scale_target"] else "own")
+        scale = scale if self.hparams["scale_target"] else "own"
+        return scaling_of(self.schema, self.layout, scale, self.hparams["features"] != "raw")
 
     @cached_property
     def task(self) -> Task:

@@ -41,7 +41,7 @@ def full_layout(
 
 
 def scaling_of(
-    schema: Schema, layout: FeatureLayout | None, scale: TargetScale
+    schema: Schema, layout: FeatureLayout | None, scale: TargetScale, standardises: bool
 ) -> TableScaling | RichScaling:
     """Without a layout, the features are plain."""
     narrowing = Narrowing(schema)
@@ -49,6 +49,6 @@ def scaling_of(
         require(
             narrowing.width, "plain features leave out free text, which is all; set --data.features robust"
         )
-        return PlainScaling(narrowing, scale)
+        return PlainScaling(narrowing, scale, standardises)
     robust = RobustScaling(narrowing.levels, layout, scale, effect_outputs(schema))
     return RichScaling(robust, schema, layout) if narrowing.is_needed else robust
