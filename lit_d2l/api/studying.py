@@ -14,7 +14,10 @@ from lit_d2l.errors import require, suggest
 from lit_d2l.files import write_file
 from lit_d2l.plain_values import describe, to_plain
 from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
+from lit_d2l.report.notebooks import embedded
+from lit_d2l.report.page import drawn, filled, table_of, write_page
 from lit_d2l.report.reproducing import command_for
+from lit_d2l.report.summaries import study_summary
 from lit_d2l.runs.folders import CONFIG, REPORT, STUDY_PLOT, STUDY_TABLE
 from lit_d2l.runs.run import OnStart, open_run
 from lit_d2l.score_names import Mode
@@ -36,7 +39,7 @@ KINDS = {kind.__name__: kind for kind in (capacity, curve, learning, bias_varian
 Variants = Mapping[str, Mapping[str, Any]]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class StudyResult(Findings):
     """A study's findings, with its plot as `figure` and its run folder, if there is one, as `out`."""
 
@@ -56,6 +59,12 @@ class StudyResult(Findings):
         from lit_d2l.report.studies import PLOTS
 
         return PLOTS[self.kind](self)
+
+    def __repr__(self) -> str:
+        return study_summary(self, self.out)
+
+    def _repr_html_(self) -> str:
+        return embedded(_page(self, command=None))
 
 
 class Options(TypedDict, total=False):
@@ -207,20 +216,20 @@ def run_study(
 
 
 def _write_files(folder: Path, result: StudyResult) -> None:
-    from lit_d2l.report.page import drawn, table_of, write_page
-
     write_csv(folder / STUDY_TABLE, [result.table])
     picture = io.BytesIO()
     result.figure.savefig(picture, format="png")
     write_file(folder / STUDY_PLOT, picture.getbuffer())
-    words = f"study {result.kind}"
-    write_page(
-        folder / REPORT,
+    write_page(folder / REPORT, _page(result, command_for(f"study {result.kind}", folder / CONFIG)))
+
+
+def _page(result: StudyResult, command: str | None) -> str:
+    return filled(
         "study.html",
-        title=words,
+        title=f"study {result.kind}",
         conclusion=result.conclusion,
         notes=result.notes,
         plot=drawn(result.figure),
         rows=table_of(result.table),
-        command=command_for(words, folder / CONFIG),
+        command=command,
     )

@@ -19,9 +19,10 @@ def compare(args: Sequence[str]) -> None:
     options = parser.parse_intermixed_args(args)
 
     from lit_d2l.api import comparing  # only now, so that help comes at once
-    from lit_d2l.cli.printing import print_table, say
+    from lit_d2l.cli.printing import say
+    from lit_d2l.report.summaries import paragraphs, table_text
 
     frame = comparing.compare(*options.runs, metric=options.metric)
     shown = frame.rename(columns={"score": frame.attrs["metric"]})
-    print_table([list(shown), *shown.itertuples(index=False)])
-    say("\n".join(frame.attrs["notes"]))
+    rows = [list(shown), *shown.itertuples(index=False)]
+    say(paragraphs(table_text(rows), "\n".join(frame.attrs["notes"])))

@@ -19,7 +19,6 @@ _USAGE = """usage: lit-d2l study KIND --config RECIPE [options]
 {kinds}
 
 lit-d2l study KIND --help lists the options."""
-_MOST_ROWS_SHOWN = 25
 
 
 def study(args: Sequence[str]) -> None:
@@ -37,8 +36,7 @@ def _run(kind: str, args: Sequence[str]) -> None:
     # Imported late, so that the list of studies comes at once.
     from lit_d2l.api.studying import run_study
     from lit_d2l.cli.parser import CommandLine
-    from lit_d2l.cli.printing import print_data_notes, print_table, say
-    from lit_d2l.report.page import table_of
+    from lit_d2l.cli.printing import print_data_notes, say
 
     cli = CommandLine("study", args)
     settings = cli.options.study
@@ -47,7 +45,4 @@ def _run(kind: str, args: Sequence[str]) -> None:
         settings = dataclasses.replace(settings, exact=False)
     if value_of("--cv.folds", args) and settings.holdout is None:
         settings = dataclasses.replace(settings, holdout=False)
-    result = run_study(kind, cli.recipe, settings, cli.options.cv, cli.out, print_data_notes)
-    if len(result.table) <= _MOST_ROWS_SHOWN:
-        print_table(table_of(result.table))
-    say("\n".join([*result.notes, "", result.conclusion, f"Run folder: {result.out}"]))
+    say(run_study(kind, cli.recipe, settings, cli.options.cv, cli.out, print_data_notes))

@@ -10,14 +10,11 @@ import yaml
 from lit_d2l.api.tuning import run_tune
 from lit_d2l.cli.arguments import joined, pairs
 from lit_d2l.cli.parser import CommandLine
-from lit_d2l.cli.printing import print_data_notes, print_result, print_table, say
+from lit_d2l.cli.printing import print_data_notes, say
 from lit_d2l.errors import UsageError
-from lit_d2l.report.score_tables import trial_table
-from lit_d2l.selection.search.search_result import SearchResult
 from lit_d2l.selection.search.space import entries
 
 _ENTRY = "--search.space."
-_TRIALS_SHOWN = 5
 
 
 def tune(args: Sequence[str]) -> None:
@@ -33,9 +30,7 @@ def tune(args: Sequence[str]) -> None:
     for name, text in changes:
         _change(space, name.replace(".init_args.", "."), text)
     search = dataclasses.replace(search, space=space)
-    result = run_tune(cli.recipe, search, cli.options.cv, cli.out, print_data_notes)
-    _print_trials(result)
-    print_result(result)
+    say(run_tune(cli.recipe, search, cli.options.cv, cli.out, print_data_notes))
 
 
 def _change(space: dict[str, Any], name: str, text: str | None) -> None:
@@ -48,9 +43,3 @@ def _change(space: dict[str, Any], name: str, text: str | None) -> None:
         space[name] = value
     else:  # one part of a range, as in model.lr.high
         space[setting] = {**(space[setting] if isinstance(space.get(setting), dict) else {}), part: value}
-
-
-def _print_trials(result: SearchResult) -> None:
-    print_table(trial_table(result, _TRIALS_SHOWN))
-    counts = ", ".join(f"{count} {state}" for state, count in result.trials["state"].value_counts().items())
-    say(f"Trials: {counts}. The best is trial {result.ranked[0].trial}, and its settings are in best.yaml.\n")

@@ -16,6 +16,7 @@ from lit_d2l.data.base import RowsDataModule
 from lit_d2l.errors import RangeWarning, require
 from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.model import Model
+from lit_d2l.shown import Shown
 from lit_d2l.stack.member import overrides
 
 
@@ -35,16 +36,18 @@ def has_own_step(module: Any, name: str) -> bool:
     return overrides(module, name) and not hasattr(getattr(module, name), "restates_forward")
 
 
-class Predictor(LightningModule):
+class Predictor(Shown, LightningModule):
     """Called as its modules are, it gives the mean of their outputs. A sole module lends it its attributes.
 
     Attributes:
         members: The trained modules.
+        run_scores: The scores of the run that delivered it, and their "notes".
     """
 
     def __init__(self, models: Sequence[Model]) -> None:
         super().__init__()
         self.models, self.members = list(models), nn.ModuleList(model.module for model in models)
+        self.run_scores: dict[str, Any] = {}
         self.eval()
 
     def __getattr__(self, name: str) -> Any:

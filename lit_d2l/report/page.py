@@ -30,8 +30,11 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def write_page(path: Path, template: str, **content: Any) -> None:
-    html = _templates().get_template(template).render(content)
+def filled(template: str, **content: Any) -> str:
+    return _templates().get_template(template).render(content)
+
+
+def write_page(path: Path, html: str) -> None:
     write_file(path, html.encode(errors="replace"))  # a file's name may hold lone surrogates
 
 

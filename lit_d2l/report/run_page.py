@@ -1,12 +1,11 @@
 """The page of a `fit`, `cv` or `tune` run."""
 
-from pathlib import Path
 from typing import Any
 
 from lit_d2l.report import mistakes, plots
 from lit_d2l.report.columns import permutation_importances
 from lit_d2l.report.curves import losses_by_fold
-from lit_d2l.report.page import drawn, write_page
+from lit_d2l.report.page import drawn, filled
 from lit_d2l.report.predictions import out_of_fold
 from lit_d2l.report.score_tables import class_table, fold_table, leader_table, metric_table, trial_table
 from lit_d2l.selection.result import Result
@@ -14,7 +13,7 @@ from lit_d2l.selection.result import Result
 _TRIALS_SHOWN, _COLUMNS_BESIDE_ROWS = 10, 4
 
 
-def write_run_page(path: Path, result: Result, command: str) -> None:
+def run_page(result: Result, command: str | None) -> str:
     outcome, data = result.outcome, result.outcome.recipe.data
     losses, held = losses_by_fold(outcome), out_of_fold(outcome)
     importances = permutation_importances(outcome)
@@ -30,8 +29,7 @@ def write_run_page(path: Path, result: Result, command: str) -> None:
             content["scatter"] = drawn(plots.predicted_against_true(held, data.target_name))
     if result.command == "tune":
         content["search"] = _search(result)
-    write_page(
-        path,
+    return filled(
         "run.html",
         title=f"{result.command} of {outcome.recipe.model_name}",
         metrics=result.metrics,

@@ -110,6 +110,8 @@ class StoredModel:
                 model.layout = layout
             blend = self.checkpoint.get("blend")
             self._predictor = average_of(models, blend and Blend.of_state(blend, data.scaling))
+            if scores := self.header.get("scores"):
+                self._predictor.run_scores = {**scores, "notes": self.header.get("notes", [])}
         return self._predictor
 
     def _module(self, fold: dict[str, Any], data: Any) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.report.diagnosis import diagnose
 from lit_d2l.report.leaks import likely_leaks
+from lit_d2l.report.page import write_page
 from lit_d2l.report.reproducing import command_for
 from lit_d2l.selection.result import Result
 
@@ -28,6 +29,6 @@ def add_diagnosis(result: Result) -> None:
 
 
 def write_report(path: Path, result: Result, config: Path) -> None:
-    from lit_d2l.report.run_page import write_run_page  # matplotlib is slow to import
+    from lit_d2l.report.run_page import run_page  # matplotlib is slow to import
 
-    write_run_page(path, result, command_for(result.command, config))
+    write_page(path, run_page(result, command_for(result.command, config)))

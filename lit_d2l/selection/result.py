@@ -10,13 +10,14 @@ import pandas as pd
 import torch
 
 from lit_d2l.learners.outcome import Outcome
-from lit_d2l.predictors.average import average_of, numbered_columns
+from lit_d2l.predictors.average import Predictor, average_of, numbered_columns
 from lit_d2l.predictors.blend import Blend
 from lit_d2l.selection.scoring import Scores, mean_over, scores
+from lit_d2l.shown import Shown
 
 
-@dataclass
-class Result:
+@dataclass(repr=False)
+class Result(Shown):
     """Scores, and the model that they describe.
 
     Attributes:
@@ -78,9 +79,11 @@ class Result:
         }
 
     @cached_property
-    def model(self) -> Any:
-        """A `Predictor`: the average of the delivered members."""
-        return average_of([member.model for member in self.delivered.members], self.blend)
+    def model(self) -> Predictor:
+        """The average of the delivered members."""
+        model = average_of([member.model for member in self.delivered.members], self.blend)
+        model.run_scores = {**self.mean, "notes": self.notes}
+        return model
 
     @cached_property
     def oof(self) -> pd.DataFrame:

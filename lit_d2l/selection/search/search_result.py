@@ -13,7 +13,7 @@ from lit_d2l.selection.search.records import Record, ranked
 from lit_d2l.selection.search.space import Space
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class SearchResult(Result):
     """The best trial's scores and model, and the record of all trials."""
 
