@@ -50,7 +50,7 @@ def levers(recipe: Recipe, names: tuple[str, ...]) -> list[Lever]:
     usual = defaults | VARIANTS[0] if isinstance(recipe.prototype, TableModel) else defaults
     if settings.get("optimizer") != usual.get("optimizer"):  # the default rate is for another rule
         usual = {name: value for name, value in usual.items() if name not in RATES}
-    heeded = {"weight_decay"} if recipe.is_exact else settings
+    heeded = {"weight_decay"} & settings.keys() if recipe.is_exact else settings
     values = {name: settings[name] for name in names if name in heeded}
     values |= {name: recipe.preferences.default_setting(name) for name in values if values[name] is None}
     return [
