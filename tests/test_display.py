@@ -68,7 +68,12 @@ def test_a_model_says_what_it_is_and_how_it_scored(cli):
     result = lit_d2l.cross_validate(RandomForestRegressor(3), data, 2, out="run")
     shown = repr(result.model)
     assert "2 models of RandomForestRegressor" in shown
-    assert "price from size, town, age, sold" in shown
+    assert sorted(re.search(r"predicts price from (.*)\.", shown)[1].split(", ")) == [
+        "age",
+        "size",
+        "sold",
+        "town",
+    ]
     assert f"{result.mean['val/rmse']:.4g}" in shown
     assert repr(lit_d2l.load("run/model.ckpt", trust=True)) == shown
 

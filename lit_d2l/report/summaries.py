@@ -116,7 +116,7 @@ def model_facts(model: Predictor) -> list[str]:
     classes = f" ({_some(data.classes)})" if data.classes else ""
     inputs = f"rows of {tuple(data.blank_row.shape)}"
     if isinstance(data, TableDataModule):
-        inputs = _some(list(dict.fromkeys(data.schema.sources)))
+        inputs = _some([column.name for column in data.schema.columns])
     return [f"{made_of}{blended}.", f"It predicts {data.target_name}{classes} from {inputs}."]
 
 
