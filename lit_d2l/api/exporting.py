@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from lit_d2l.data.table import TableDataModule
+from lit_d2l.data.tables.durations import COUNTED_IN
+from lit_d2l.data.tables.names import listed
 from lit_d2l.data.tables.words import WORDS_DESCRIBED
 from lit_d2l.errors import UsageError, require, require_extra
 from lit_d2l.files import write_file
@@ -19,12 +21,15 @@ from lit_d2l.runs.outputs import check_output_file
 _EXAMPLE_ROWS = 3  # the tracer takes a size of 0 or 1 for a constant
 
 
-def export(ckpt_path: str | Path, output: str | Path = "model.onnx", **opening: Any) -> Path:
+def export(
+    ckpt_path: str | Path, output: str | Path = "model.onnx", named_inputs: bool = False, **opening: Any
+) -> Path:
     """Write a model as ONNX, with its scaling and its fold average inside.
 
     Args:
         ckpt_path: A run's `model.ckpt`.
         output: The file to write.
+        named_inputs: Take a table's raw columns, one input each, in place of the encoded `x`.
         opening: `model`, `data` and `trust`, as for `load`.
     """
     require_extra("onnxscript", "onnx", "export")
@@ -36,14 +41,27 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", **opening: 
         path.suffix == ".onnx" or not path.exists(),
         f"{path} is no ONNX file, and would be overwritten; end --output in .onnx",
     )
-    program = _traced(stored.predictor(), _example(stored))
-    graph = program.model_proto
+    graph = _with_named_inputs(stored) if named_inputs else _traced(stored.predictor(), _example(stored))
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
-    for key, value in _description(stored).items():
+    for key, value in _description(stored, named_inputs).items():
         graph.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     write_file(path, graph.SerializeToString())
     return path
+
+
+def _with_named_inputs(stored: StoredModel) -> Any:
+    from lit_d2l.api.named_inputs import OPSET, with_named_inputs  # it needs the extra
+
+    data = stored.recipe.data
+    require(isinstance(data, TableDataModule), "only a table has named columns; leave out --named_inputs")
+    texts = list(data.schema.places("text"))
+    require(
+        not texts,
+        f"ONNX has no operators that split and hash the free text in {listed(texts)} as training did; "
+        "leave out --named_inputs, or train with that text in --data.drop",
+    )
+    return with_named_inputs(_traced(stored.predictor(), _example(stored), OPSET), data.schema)
 
 
 def _example(stored: StoredModel) -> tuple[Tensor, ...]:
@@ -75,20 +93,22 @@ class _OfTensors(torch.nn.Module):
         return output if isinstance(output, Tensor) else self.model.models[0].layout.rows(output)
 
 
-def _traced(model: torch.nn.Module, example: tuple[Tensor, ...]) -> Any:
+def _traced(model: torch.nn.Module, example: tuple[Tensor, ...], opset: int | None = None) -> Any:
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)  # it lists each torchvision operator that it lacks
     try:
         with warnings.catch_warnings(action="ignore"):
-            return torch.onnx.export(
+            program: Any = torch.onnx.export(
                 _OfTensors(model).eval(),
                 (example,),
                 input_names=["x"] if len(example) == 1 else [f"x_{n}" for n in range(len(example))],
                 output_names=["prediction"],
                 dynamic_shapes=(({0: "rows"},) * len(example),),
+                opset_version=opset,
                 verbose=False,
             )
+            return program.model_proto
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise UsageError(f"torch cannot express this model in ONNX: {cause[:200]}") from error
@@ -96,7 +116,7 @@ def _traced(model: torch.nn.Module, example: tuple[Tensor, ...]) -> Any:
         logger.setLevel(level)
 
 
-def _description(stored: StoredModel) -> dict[str, Any]:
+def _description(stored: StoredModel, named_inputs: bool) -> dict[str, Any]:
     """What a program elsewhere needs to fill the input and to read the output."""
     if stored.recipe.task is None:
         return {}
@@ -104,7 +124,10 @@ def _description(stored: StoredModel) -> dict[str, Any]:
     about = {"target": data.target_name, "classes": list(data.classes)}
     if len(data.classes) == 2:
         about["cutoff"] = data.task.cutoff
-    if isinstance(data, TableDataModule):
+    if named_inputs:
+        about["kinds"] = {column.name: column.kind for column in data.schema.columns}
+        about["units"] = {c.name: COUNTED_IN.get(c.unit, c.unit) for c in data.schema.columns if c.unit}
+    elif isinstance(data, TableDataModule):
         schema = data.schema
         about |= {
             "columns": [name for column in schema.columns for name in column.feature_names],

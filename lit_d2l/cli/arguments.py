@@ -15,7 +15,7 @@ from lit_d2l.selection.search_settings import without_password
 #: Lists of column names, in which YAML would read `no` as false and `2020` as a number.
 _NAME_LISTS = ("drop", "numbers", "categories", "dates", "texts")
 _CHECKPOINTS = {"best": "model.ckpt", "last": "last.ckpt"}
-_SWITCHES = ("--trust", "--explain")
+_SWITCHES = ("--trust", "--explain", "--named_inputs")
 
 
 def pairs(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:

@@ -9,10 +9,15 @@ from lit_d2l.cli.parser import CommandLine
 from lit_d2l.cli.printing import say
 
 
-def _add_output(parser: Any) -> None:
+def _add_options(parser: Any) -> None:
     parser.add_argument("--output", type=str, default="model.onnx", help="The ONNX file to write.")
+    parser.add_argument(
+        "--named_inputs", type=bool, default=False, help="Take a table's raw columns, one input each."
+    )
 
 
 def export(args: Sequence[str]) -> None:
-    cli = CommandLine("export", args, _add_output)
-    say(f"Wrote {exporting.export(cli.options.ckpt_path, cli.options.output, **opening(cli))}")
+    cli = CommandLine("export", args, _add_options)
+    options = cli.options
+    path = exporting.export(options.ckpt_path, options.output, options.named_inputs, **opening(cli))
+    say(f"Wrote {path}")

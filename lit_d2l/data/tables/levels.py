@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -48,14 +48,21 @@ def in_order(levels: Sequence[str]) -> list[str]:
 
 def read_levels(cells: Cells, levels: Sequence[str], pooled: bool = False) -> np.ndarray:
     """Each cell's level, or `len(levels)` if it is missing. Any other is the pooled level, or UNSEEN."""
-    known = _codes_by_key(tuple(levels), cells.codes)
-    unknown = len(levels) - 1 if pooled else UNSEEN
     texts, index = cells.distinct
     if pa.types.is_floating(cells.array.type):
         _refuse_lost_zeros(cells, levels)
-    keys = map(level_key, texts)
-    codes = [known[key] if key in known else known.get(loose_key(key), unknown) for key in keys]
-    return np.array(codes, np.int32)[index]
+    return np.array(list(map(level_coder(levels, pooled, cells.codes), texts)), np.int32)[index]
+
+
+def level_coder(levels: Sequence[str], pooled: bool, missing: frozenset[str]) -> Callable[[str], int]:
+    """Gives one text's code."""
+    known, unknown = _codes_by_key(tuple(levels), missing), len(levels) - 1 if pooled else UNSEEN
+
+    def code_of(text: str) -> int:
+        key = level_key(text)
+        return known[key] if key in known else known.get(loose_key(key), unknown)
+
+    return code_of
 
 
 @lru_cache(8)  # a long list would take longer than a chunk of rows

@@ -108,11 +108,19 @@ def read_numbers(cells: Cells, unit: str) -> np.ndarray:
     values = values.astype(np.float64, copy=False)
     if unit == "%" and not cells.training:
         _refuse_fractions(cells, values)
+    return without_codes(values, cells.codes)
+
+
+def without_codes(values: np.ndarray, codes: Iterable[str]) -> np.ndarray:
+    """With NaN for what is infinite, or is one of the user's codes for a missing value."""
     missing = np.isinf(values)
-    for code in cells.codes:
-        if _PLAIN.fullmatch(code):
-            missing |= values == float(code)
+    for code in coded_numbers(codes):
+        missing |= values == code
     return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def coded_numbers(codes: Iterable[str]) -> list[float]:
+    return sorted(float(code) for code in codes if _PLAIN.fullmatch(code))
 
 
 def _refuse_fractions(cells: Cells, values: np.ndarray) -> None:
