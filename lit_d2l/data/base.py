@@ -25,6 +25,7 @@ from lit_d2l.errors import UsageError, require
 from lit_d2l.metrics import constant_prediction, predicted_class
 from lit_d2l.plain_values import class_path, describe, to_plain
 from lit_d2l.seeding import default_seed
+from lit_d2l.signatures import ListsSettings
 from lit_d2l.task import Task
 
 BatchSize = int | Literal["full", "auto"]
@@ -38,7 +39,7 @@ def require_count(value: Any, name: str, least: int = 1) -> None:
     )
 
 
-class RowsDataModule(LightningDataModule):
+class RowsDataModule(LightningDataModule, ListsSettings):
     """A data set that fits in memory. A subclass reads it and says how it is scaled."""
 
     #: The settings that can change without reading the data again.

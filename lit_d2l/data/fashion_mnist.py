@@ -1,7 +1,7 @@
 """Zalando's Fashion-MNIST: 28 × 28 grey images of ten kinds of clothing."""
 
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from lit_d2l.data.fashion_files import read_fashion_mnist
 from lit_d2l.data.folds import Augment
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
+from lit_d2l.data.settings import SplitSettings
 from lit_d2l.errors import require
 
 _MEASURED_IMAGES = 5000  # four million pixels settle one mean and one spread
@@ -57,7 +58,7 @@ class FashionMNISTDataModule(RowsDataModule):
         erase: float = 0.0,
         batch_size: BatchSize = 256,
         val_fraction: float = 0.1,
-        **settings: Any,
+        **settings: Unpack[SplitSettings],
     ) -> None:
         """Where the images are, and what is done to them.
 

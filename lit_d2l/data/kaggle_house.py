@@ -1,9 +1,10 @@
 """Kaggle's house prices: the Ames housing data of Dean De Cock."""
 
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 from lit_d2l.data import hub
 from lit_d2l.data.base import BatchSize
+from lit_d2l.data.settings import HouseSettings
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables import Source
 from lit_d2l.metrics import Metric
@@ -20,7 +21,7 @@ class KaggleHouseDataModule(TableDataModule):
         features: Literal["robust", "plain"] = "plain",
         scale_target: bool = False,
         batch_size: BatchSize = 64,
-        **settings: Any,
+        **settings: Unpack[HouseSettings],
     ) -> None:
         """Where the files are.
 

@@ -1,10 +1,11 @@
 """Many features and few rows, for weight decay."""
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from lit_d2l.data.base import BatchSize, require_count
+from lit_d2l.data.settings import LinearSettings
 from lit_d2l.data.synthetic import SyntheticDataModule
 
 
@@ -19,7 +20,7 @@ class SyntheticLinearDataModule(SyntheticDataModule):
         noise: float = 0.01,
         train_rows: int = 20,
         batch_size: BatchSize = 5,
-        **settings: Any,
+        **settings: Unpack[LinearSettings],
     ) -> None:
         """The linear function.
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from lit_d2l.data.base import BatchSize, require_count
+from lit_d2l.data.settings import PolynomialSettings
 from lit_d2l.data.synthetic import SyntheticDataModule
 from lit_d2l.errors import require
 
@@ -20,7 +21,7 @@ class PolynomialDataModule(SyntheticDataModule):
         max_features: int = 20,
         weights: Sequence[float] = (5.0, 1.2, -3.4, 5.6),
         batch_size: BatchSize = 10,
-        **settings: Any,
+        **settings: Unpack[PolynomialSettings],
     ) -> None:
         """The polynomial, and how much of it the model sees.
 

@@ -1,12 +1,13 @@
 """What the generated data sets share."""
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
 
 from lit_d2l.data.base import RowsDataModule, require_count
 from lit_d2l.data.rows import Rows
+from lit_d2l.data.settings import SyntheticSettings
 from lit_d2l.data.splitting import Split
 from lit_d2l.errors import require
 from lit_d2l.seeding import Purpose, numpy_generator
@@ -22,7 +23,7 @@ class SyntheticDataModule(RowsDataModule):
         val_rows: int = 100,
         test_rows: int = 100,
         val_fraction: float | None = None,
-        **settings: Any,
+        **settings: Unpack[SyntheticSettings],
     ) -> None:
         """How much is drawn.
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from lit_d2l.data.ranges import Departures, Ranges
 from lit_d2l.data.rich_scaling import RichScaling
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Statistics
+from lit_d2l.data.settings import TableSettings
 from lit_d2l.data.splitting import Structure
 from lit_d2l.data.table_features import basic_layout, full_layout, scaling_of
 from lit_d2l.data.table_rows import as_rows, id_column, marked_rows
@@ -67,7 +68,7 @@ class TableDataModule(RowsDataModule):
         junk: Literal["missing"] | None = None,
         outliers: Literal["keep"] | None = None,
         texts: Sequence[str] | None = None,
-        **settings: Any,
+        **settings: Unpack[TableSettings],
     ) -> None:
         """What to read, and what to predict. All but the first two can be left to inference.
 

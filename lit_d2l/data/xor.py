@@ -1,11 +1,12 @@
 """Two classes that no straight line separates."""
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
 
 from lit_d2l.data.base import BatchSize
+from lit_d2l.data.settings import XORSettings
 from lit_d2l.data.synthetic import SyntheticDataModule
 
 
@@ -21,7 +22,7 @@ class XORDataModule(SyntheticDataModule):
         train_rows: int = 400,
         val_rows: int = 400,
         batch_size: BatchSize = 50,
-        **settings: Any,
+        **settings: Unpack[XORSettings],
     ) -> None:
         super().__init__(
             noise=noise, train_rows=train_rows, val_rows=val_rows, batch_size=batch_size, **settings

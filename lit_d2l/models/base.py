@@ -18,12 +18,13 @@ from lit_d2l.models.layers import Activation, Init, hidden_widths, linear_layers
 from lit_d2l.models.optimizers import NEEDS_LENGTH, OptimizerName, ScheduleName, optimizer_of, scheduled
 from lit_d2l.plain_values import to_plain
 from lit_d2l.preferences import Preferences, restates_forward
+from lit_d2l.signatures import ListsSettings
 from lit_d2l.task import DescribesTask, Task
 
 _SHAPE_TRAINING = ("forward", "loss", "penalty", "decay_penalty", "training_step", "configure_optimizers")
 
 
-class SmallModel(LightningModule, Preferences):
+class SmallModel(LightningModule, Preferences, ListsSettings):
     """Ordinary Lightning for one model, which learns its sizes from the first data that it meets.
 
     It logs `train/loss`, `val/loss`, `val/METRIC` and `weight_norm` once an epoch.

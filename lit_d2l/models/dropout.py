@@ -1,12 +1,13 @@
 """Dropout and Xavier's initial weights: a multilayer perceptron for small images."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from torch import nn
 
 from lit_d2l.models.base import SmallModel
 from lit_d2l.models.layers import Hidden, Init, dropout_rate, initialised, linear_layers, perceptron
+from lit_d2l.models.settings import DropoutSettings
 
 
 class DropoutMLP(SmallModel):
@@ -22,7 +23,7 @@ class DropoutMLP(SmallModel):
         depth: int = 2,
         dropout: float | Sequence[float] = (0.2, 0.5),
         init: Init = "xavier_uniform",
-        **settings: Any,
+        **settings: Unpack[DropoutSettings],
     ) -> None:
         super().__init__(lr=lr, depth=depth, dropout=dropout, init=init, **settings)
 

@@ -1,12 +1,13 @@
 """House prices: a linear model scored by its relative error."""
 
-from typing import Any
+from typing import Unpack
 
 from torch import Tensor, nn
 
 from lit_d2l.models.base import SmallModel
 from lit_d2l.models.layers import hidden_layers, initialised, perceptron
 from lit_d2l.models.optimizers import OptimizerName
+from lit_d2l.models.settings import LogRMSESettings
 
 
 class LogRMSERegressor(SmallModel):
@@ -14,7 +15,9 @@ class LogRMSERegressor(SmallModel):
 
     metrics = ("log_rmse", "accuracy")
 
-    def __init__(self, lr: float = 5.0, optimizer: OptimizerName = "adam", **settings: Any) -> None:
+    def __init__(
+        self, lr: float = 5.0, optimizer: OptimizerName = "adam", **settings: Unpack[LogRMSESettings]
+    ) -> None:
         super().__init__(lr=lr, optimizer=optimizer, **settings)
 
     def make_net(self, inputs: int, outputs: int) -> nn.Module:

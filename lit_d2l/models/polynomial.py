@@ -1,11 +1,12 @@
 """Under- and overfitting: a linear model of polynomial features."""
 
-from typing import Any
+from typing import Unpack
 
 from torch import nn
 
 from lit_d2l.models.base import SmallModel
 from lit_d2l.models.layers import hidden_layers, initialised, perceptron
+from lit_d2l.models.settings import PolynomialSettings
 
 
 class PolynomialRegression(SmallModel):
@@ -14,7 +15,7 @@ class PolynomialRegression(SmallModel):
     epochs = 400
     patience = 50  # the small weights settle slowly, under SGD's noise
 
-    def __init__(self, bias: bool = False, **settings: Any) -> None:
+    def __init__(self, bias: bool = False, **settings: Unpack[PolynomialSettings]) -> None:
         super().__init__(bias=bias, **settings)
 
     def make_net(self, inputs: int, outputs: int) -> nn.Module:

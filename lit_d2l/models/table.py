@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import torch
 from lightning import Callback
@@ -16,6 +16,7 @@ from lit_d2l.models.blending import FitShares
 from lit_d2l.models.checks import check_settings
 from lit_d2l.models.layers import Activation, Init, Settings, perceptron, weights_of
 from lit_d2l.models.optimizers import OptimizerName, ScheduleName, optimizer_of, scheduled
+from lit_d2l.models.settings import TableSettings
 from lit_d2l.models.table_net import TableNet, by_variant
 from lit_d2l.models.table_variants import SPACE, VARIANTS
 from lit_d2l.sliced_optimizer import SlicedOptimizer
@@ -69,7 +70,7 @@ class TableModel(SmallModel):
         width: int | list[int] = _USUAL_WIDTH,
         activation: Activation = "silu",
         trees: bool | int | None = None,
-        **settings: Any,
+        **settings: Unpack[TableSettings],
     ) -> None:
         """Where a setting is null, each variant has its own value. A value holds for all of them.
 

@@ -1,11 +1,12 @@
 """Weight decay: a linear model with ten times more weights than rows."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from torch import nn
 
 from lit_d2l.models.base import SmallModel
 from lit_d2l.models.layers import Init, hidden_layers, initialised, perceptron
+from lit_d2l.models.settings import WeightDecaySettings
 
 
 class WeightDecayRegression(SmallModel):
@@ -21,7 +22,7 @@ class WeightDecayRegression(SmallModel):
         weight_decay: float = 3.0,
         init: Init = "normal",
         init_std: float = 1.0,
-        **settings: Any,
+        **settings: Unpack[WeightDecaySettings],
     ) -> None:
         super().__init__(lr=lr, weight_decay=weight_decay, init=init, init_std=init_std, **settings)
 
