@@ -18,7 +18,7 @@ class KaggleHouseDataModule(TableDataModule):
         root: str | None = None,
         target: str = "SalePrice",
         metric: Metric | None = "log_rmse",
-        features: Literal["robust", "plain"] = "plain",
+        features: Literal["robust", "plain", "raw"] = "plain",
         scale_target: bool = False,
         batch_size: BatchSize = 64,
         **settings: Unpack[HouseSettings],
@@ -29,7 +29,7 @@ class KaggleHouseDataModule(TableDataModule):
             root: The data folder; by default $LIT_D2L_DATA or the user's cache.
             target: The column to predict.
             metric: The score that counts.
-            features: The textbook's are "plain"; "robust" ones suit `TableModel`.
+            features: The textbook's are "plain"; "raw" are not standardised; "robust" suit `TableModel`.
             scale_target: Train on a standardised log price, not on dollars as the textbook does.
             batch_size: Rows in a training batch, or "full".
         """
