@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from own import Lines, Net
 from samples import prices
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 import lit_d2l
 from lit_d2l import PolynomialDataModule, PolynomialRegression
@@ -30,6 +31,8 @@ def test_every_study_runs_on_any_config(cli, metrics, kind, source):
     assert metrics("run")["conclusion"] in out
     assert len(pd.read_csv("run/study.csv")) > 1
     assert Path("run/study.png").read_bytes().startswith(b"\x89PNG")
+    variants = pd.read_csv("run/study.csv").iloc[:, 0].nunique(dropna=False)
+    assert len(list(Path("run").glob("variant_*/events.out.tfevents.*"))) == variants
 
 
 def test_capacity_picks_the_cubics_four_features_from_a_u():
@@ -110,3 +113,61 @@ def test_the_callback_logs_each_layer_and_names_the_first_nan(tmp_path):
         )
     logged = EventAccumulator(str(tmp_path)).Reload().Scalars("activation_variance/layers.0")
     assert logged[0].value == pytest.approx(variance, rel=1e-4)
+
+
+def test_tensorboard_has_each_variants_curves_and_score(tmp_path):
+    def run(epochs):
+        trainer = {"max_epochs": epochs}
+        return lit_d2l.lr_study(*CUBIC, values=[0.01, 0.1, 1e6], trainer=trainer, out=tmp_path)
+
+    run(2)
+    study = run(4)  # a longer sitting shows each epoch once
+    for place, name in enumerate(["0.01", "0.1"]):
+        events = EventAccumulator(str(tmp_path / f"variant_{place}_model.lr={name}")).Reload()
+        steps, values = zip(*((each.step, each.value) for each in events.Scalars("val/mse")), strict=True)
+        assert steps == (0, 1, 2, 3)
+        np.testing.assert_allclose(values, study.curves[name]["val/mse"], rtol=1e-6)
+        assert events.Scalars("final/val/mse")[0].value == pytest.approx(study.table["val/mse"][place])
+        start = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+        settings = metadata.parse_session_start_info_plugin_data(start).hparams
+        assert settings["model.lr"].number_value == float(name)
+    (diverged,) = tmp_path.glob("variant_2_*")
+    assert "final/val/mse" not in EventAccumulator(str(diverged)).Reload().Tags()["scalars"]
+
+
+def test_tensorboard_has_the_gradients_by_layer(cli):
+    cli("study gradients --config xor --study.setting model.depth --study.values [3] --out run")
+    events = EventAccumulator("run/variant_0_model.depth=3").Reload().Scalars("gradient_variance")
+    table = pd.read_csv("run/study.csv")
+    assert [event.step for event in events] == table["layer"].tolist() == [1, 2, 3, 4]
+    np.testing.assert_allclose([event.value for event in events], table["gradient_variance"], rtol=1e-6)
+
+
+def test_a_study_without_a_logger_writes_no_events(cli):
+    cli("study capacity --config polynomial --study.values [3,4] --trainer.logger false --out run")
+    assert not list(Path("run").rglob("events.*"))
+
+
+def test_each_count_of_folds_scores_as_cross_validation_does(tmp_path):
+    options = {"trainer": {"max_epochs": 3}, "early_stopping": None}
+    study = lit_d2l.curve_study(*CUBIC, "cv.folds", [2, 20], out=tmp_path, **options)
+    assert study.picked is None
+    assert study.table["rows"].tolist() == [100, 190]
+    for _, row in study.table.iterrows():
+        result = lit_d2l.cross_validate(*CUBIC, row["cv.folds"], **options)
+        assert row["val/mse"] == pytest.approx(result.mean["val/mse"])
+        assert row["fold_deviation"] == pytest.approx(result.std["val/mse"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("cv.folds --study.values [1,5]", "at least 2"),
+        ("cv.folds --study.values [2,500]", "more than the 200 rows"),
+        ("cv.folds --study.holdout true", "drop --study.holdout"),
+        ("cv.folds --cv.splitter leave_one_out", "its own number of folds"),
+        ("cv.repeats --study.values [1,2]", "only the folds"),
+    ],
+)
+def test_a_study_of_folds_refuses_what_it_could_not_obey(cli, flags, cause):
+    assert cause in cli(f"study curve --config polynomial --study.setting {flags}", status=2).err

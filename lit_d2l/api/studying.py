@@ -30,7 +30,9 @@ from lit_d2l.selection.studies.findings import Findings
 from lit_d2l.selection.studies.gradients import gradients
 from lit_d2l.selection.studies.learning import learning
 from lit_d2l.selection.studies.lr import lr
+from lit_d2l.selection.studies.sub_runs import sub_runs
 from lit_d2l.selection.study_settings import Study
+from lit_d2l.storage.events import write_variants
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -211,6 +213,8 @@ def run_study(
         result = StudyResult(
             **vars(findings), kind=kind, seconds=run.seconds, stacked=stacked, out=run.folder
         )
+        if run.writes_to is not None and recipe.flags.get("logger") is not False:
+            write_variants(run.writes_to, sub_runs(findings))
         run.finish(result.metrics, lambda folder: _write_files(folder, result))
         return result
 

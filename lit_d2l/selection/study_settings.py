@@ -11,7 +11,7 @@ class Study:
     """What `study` varies. Each kind has its own defaults.
 
     Args:
-        setting: The dotted setting to vary, such as model.weight_decay.
+        setting: The dotted setting to vary, such as model.weight_decay; for `curve`, cv.folds too.
         values: Its values; for `learning`, numbers of training rows.
         variants: For `curve` and `gradients`, named sets of settings to compare instead.
         resamples: For `bias_variance`, the training sets at each capacity.

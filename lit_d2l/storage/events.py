@@ -1,10 +1,12 @@
 """TensorBoard event files, written a batch of epochs at a time."""
 
+import contextlib
 import math
+import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
@@ -15,6 +17,8 @@ from torch.utils.tensorboard import summary
 from lit_d2l.files import writing
 
 _SUFFIX = ".lit-d2l"
+_FILES = f"events.out.tfevents.*{_SUFFIX}"
+_LONGEST_NAME = 60
 #: TensorBoard is no use with more sub-runs than this, and leave-one-out would make thousands.
 MAX_SUB_RUNS = 50
 
@@ -61,7 +65,7 @@ class EventLog:
         with writing(folder):
             if folder not in self._files:
                 folder.mkdir(exist_ok=True)
-                for stale in folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
+                for stale in folder.glob(_FILES):
                     stale.unlink()
                 self._files[folder] = folder / f"events.out.tfevents.{int(time.time())}{_SUFFIX}"
                 events = [Event(wall_time=time.time(), file_version="brain.Event:2"), *events]
@@ -69,6 +73,29 @@ class EventLog:
                 records = RecordWriter(file)
                 for event in events:
                     records.write(event.SerializeToString())
+
+
+class SubRun(NamedTuple):
+    """One variant of a study."""
+
+    name: str
+    settings: Mapping[str, Any]
+    curves: Mapping[str, np.ndarray]
+    scores: Mapping[str, float]
+
+
+def write_variants(folder: Path, variants: Sequence[SubRun]) -> None:
+    """A sub-run for each. Those of an earlier sitting go, since a longer study may try other values."""
+    with writing(folder):
+        for stale in list(folder.glob(f"variant_*/{_FILES}")):
+            stale.unlink()
+            with contextlib.suppress(OSError):  # the user keeps something in it
+                stale.parent.rmdir()
+    for place, variant in enumerate(variants[:MAX_SUB_RUNS]):
+        name = re.sub(r"[^\w.=-]+", "_", variant.name)[:_LONGEST_NAME].strip("._")
+        log = EventLog(folder / f"variant_{place}_{name}", has_sub_runs=False)
+        log.write_run(variant.curves)
+        log.write_result(variant.settings, variant.scores)
 
 
 def _scalars(values: Mapping[str, float]) -> Summary:

@@ -50,6 +50,10 @@ class Axis:
     def check(self, recipe: Recipe) -> None:
         """Refuse a bad value now, and not after the good ones have trained."""
         for place, trial in enumerate(self.trials):
+            require(
+                not any(name.startswith("cv.") for name in trial),
+                "of the cv settings only the folds can be studied, by study curve --study.setting cv.folds",
+            )
             if cause := recipe.why_invalid(trial, self.describe(place)):
                 raise UsageError(cause)
 

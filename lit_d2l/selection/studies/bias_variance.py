@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from lit_d2l.data.splitting import Split, hold_out
 from lit_d2l.errors import DivergedError, UsageError
 from lit_d2l.learners.learning import evaluate
-from lit_d2l.learners.outcome import Outcome
+from lit_d2l.learners.outcome import Curves, Outcome
 from lit_d2l.recipe import Recipe
 from lit_d2l.seeding import Purpose, numpy_generator
 from lit_d2l.selection.plans import structure_for
@@ -44,7 +44,8 @@ def bias_variance(recipe: Recipe, study: Study, cv: CrossValidation, journal: Jo
             }
             for trial in trials
         ]
-    rows, curves = {}, {}
+    rows = {}
+    curves: dict[str, Curves] = {label(value): {} for value in axis.values}  # in the table's order
     for place, outcome in evaluate(
         recipe, lambda each: _splits(each, resamples, cv, watched), trials, journal
     ):

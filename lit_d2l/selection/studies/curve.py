@@ -7,6 +7,7 @@ from lit_d2l.recipe import Recipe
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.studies.axis import Axis, own_number, setting_among
 from lit_d2l.selection.studies.findings import Findings, label
+from lit_d2l.selection.studies.folds import FOLDS, folds
 from lit_d2l.selection.studies.sampling import Sampling
 from lit_d2l.selection.studies.sweep import Sweep
 from lit_d2l.selection.study_settings import Study
@@ -17,6 +18,8 @@ _STRENGTHS = [0.0, 1e-4, 1e-3, 1e-2, 0.1, 1.0]
 
 
 def curve(recipe: Recipe, study: Study, cv: CrossValidation, journal: Journal) -> Findings:
+    if study.setting == FOLDS:
+        return folds(recipe, study, cv, journal)
     axis = Axis.asked_for(study)
     if axis is None:
         require(study.setting or not study.values, "say which setting takes the values, with --study.setting")
