@@ -86,7 +86,7 @@ class _TableEstimator(BaseEstimator):
         recipe = Recipe.of(TableModel(**(self.model or {})), data, trainer, seed=int(seed))
         result = cross_validation(recipe, CrossValidation(self.folds), Journal())
         self.scores_, self.notes_, self.predictor_ = result.mean, result.notes, result.model
-        bare = data.without_rows(result.model.models[0].statistics)  # or a pickle would hold them
+        bare = data.without_rows(result.model.models[0].statistics or {})  # or a pickle would hold them
         for model in self.predictor_.models:
             model.data = bare
         return self

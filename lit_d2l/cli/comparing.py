@@ -18,7 +18,7 @@ def compare(args: Sequence[str]) -> None:
     parser.add_argument("--metric", help="What to rank by; by default the runs' own.")
     options = parser.parse_intermixed_args(args)
 
-    from lit_d2l.api import comparing  # only now, so that help comes at once
+    from lit_d2l.api import comparing  # only now, so that a mistake is named at once
     from lit_d2l.cli.printing import say
     from lit_d2l.report.summaries import paragraphs, table_text
 

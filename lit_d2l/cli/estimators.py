@@ -21,7 +21,8 @@ def _is_about_model(arg: str) -> bool:
 
 def estimator_in(args: Sequence[str]) -> dict[str, Any] | None:
     """The `class_path` and `init_args` that prepared arguments end on, if the class is an estimator."""
-    name, settings = None, {}
+    name = None
+    settings: dict[str, Any] = {}
     with contextlib.suppress(yaml.YAMLError, OSError, ValueError):  # the parser says what is wrong
         for section in _model_sections(args):
             own = dict(section) if isinstance(section, dict) else {"class_path": section}

@@ -131,7 +131,12 @@ class CommandLine(LightningCLI):
         parser.add_argument(
             "--trust", type=bool, default=False, help="Import and unpickle what the checkpoint holds."
         )
-        parser.add_argument("--early_stopping", type=EarlyStopping | None, default=OWN_PATIENCE)
+        parser.add_argument(
+            "--early_stopping",
+            type=EarlyStopping | None,
+            default=OWN_PATIENCE,
+            help="Set --early_stopping.patience, .monitor, .mode or .min_delta; null trains every epoch.",
+        )
         parser.add_class_arguments(CrossValidation, "cv")
         parser.add_class_arguments(Search, "search")
         parser.add_class_arguments(Study, "study")
