@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sklearn
 import torch
+from packaging.version import Version
 from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier
@@ -34,6 +36,8 @@ _UNSCALED = {
 }
 _SEEDS = ("random_state", "random_seed", "seed")  # CatBoost and LightGBM take the others too
 _CALIBRATION_FOLDS = 5
+#: scikit-learn has had temperatures since 1.8.
+_CALIBRATION = "temperature" if Version(sklearn.__version__) >= Version("1.8") else "sigmoid"
 
 
 def fit_estimator(recipe: Recipe, splits: Sequence[Split]) -> Outcome:
@@ -115,7 +119,7 @@ def _fitted_classifier(estimator: Any, x: np.ndarray, y: np.ndarray) -> Any:
     elif not hasattr(estimator, "predict_proba"):
         # A temperature leaves the estimator's own choice of class. Each inner fold needs every class.
         folds = int(np.clip(counts.min(), 2, _CALIBRATION_FOLDS))
-        estimator = CalibratedClassifierCV(estimator, method="temperature", cv=folds, ensemble=False)
+        estimator = CalibratedClassifierCV(estimator, method=_CALIBRATION, cv=folds, ensemble=False)
         rows = np.repeat(np.arange(len(y)), 1 + (counts[y] == 1))
         x, y = x[rows], y[rows]
     estimator.fit(x, y)

@@ -101,7 +101,7 @@ def _parsed_any_way(texts: pd.Series) -> pd.Series:
 def _parsed(texts: pd.Series, form: str) -> pd.Series:
     with warnings.catch_warnings(action="ignore"):  # about unknown zones, whose dates are reported as unread
         dates = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
-    return dates.dt.tz_localize(None).dt.as_unit("us")
+    return dates.dt.tz_localize(None).dt.as_unit("us").copy()  # pandas 2 warns of writing to what .dt gave
 
 
 def _day_is_first(cells: Cells, fields: pd.DataFrame) -> bool | None:
