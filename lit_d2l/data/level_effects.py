@@ -67,8 +67,8 @@ class LevelEffects:
         if parts is not None:
             places = places + parts[..., None] * effects.shape[2]
         table = effects[:, -1] if parts is None else effects.flatten(1, 2)
-        found = table.gather(1, places.flatten(1)[..., None].expand(-1, -1, self.outputs))
-        return found.reshape(x.shape[0], x.shape[1], len(self.columns) * self.outputs)
+        found = table.gather(1, places.flatten(1)[..., None].expand(len(table), -1, self.outputs))
+        return found.reshape(len(table), x.shape[1], len(self.columns) * self.outputs)
 
 
 def linear_fit(

@@ -108,6 +108,8 @@ class Departures:
         are_many = counts >= rows * (rates + _LEAST_SHARES * (1 - rates))
         departs = are_many & (counts > 0) & (bdtrc(counts - 1, rows, rates) < _FALSE_ALARMS)
         departs[_FAR] = counts[_FAR] > 0
+        if not departs.any():
+            return self._notes
         notes, place = list(self._notes), 0
         for column in self._schema.columns:  # of a date's parts, the first tells
             kinds = np.flatnonzero(departs[:, place])

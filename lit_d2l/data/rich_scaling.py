@@ -32,14 +32,14 @@ class RichScaling(Scaling):
     is_costly = True
 
     def __init__(self, robust: RobustScaling, schema: Schema, layout: FeatureLayout) -> None:
-        self._robust, self._narrowed = robust, Narrowing(schema)
+        self.robust, self.narrowed = robust, Narrowing(schema)
         self.numbers, self.ramps = robust.numbers, robust.ramps
         self._leading, self._outputs = (
             robust.inputs - robust.ramps,
             min(effect_outputs(schema), _MOST_OUTPUTS),
         )
         self._levels, added = None, []
-        if counts := self._narrowed.many_levels:
+        if counts := self.narrowed.many_levels:
             outputs = min(self._outputs, max(_MOST_LEVEL_EFFECTS // sum(counts.values()), 1))
             self._levels = LevelEffects({n: range(count) for n, count in counts.items()}, 0, outputs)
             added = [n for n in counts for _ in range(outputs)]
@@ -50,10 +50,10 @@ class RichScaling(Scaling):
         self.inputs = len(self.columns)
 
     def measure(self, rows: Rows, train: np.ndarray) -> Statistics:
-        narrow = replace(rows, x=self._narrowed(rows.x))
-        statistics, marks = self._robust.measure(narrow, train), self.marks(rows, train)[train]
+        narrow = replace(rows, x=self.narrowed(rows.x))
+        statistics, marks = self.robust.measure(narrow, train), self.marks(rows, train)[train]
         if rows.labels is None:
-            y = self._robust.standard_target(rows.targets[train])
+            y = self.robust.standard_target(rows.targets[train])
             target = y[:, 0]
         else:
             classes = rows.targets[train]
@@ -71,33 +71,38 @@ class RichScaling(Scaling):
 
     def _known(self, x: Tensor, y: Tensor, statistics: Statistics, parts: Tensor) -> Tensor:
         """What a linear model on the other columns says of the centred `y`."""
-        others = [n for n, raw in enumerate(self._robust.columns) if raw not in self._narrowed.many_levels]
+        others = [n for n, raw in enumerate(self.robust.columns) if raw not in self.narrowed.many_levels]
         if len(x) < _ROWS_FOR_A_WEIGHT * len(others):
             others = [n for n in others if n < self._leading]
         own = {name: values[None] for name, values in statistics.items()}
 
         def linear(some: np.ndarray) -> Tensor:
-            return self._robust.encoded(x[some][None], own, parts[some][None])[0][:, others]
+            return self.robust.encoded(x[some][None], own, parts[some][None])[0][:, others]
 
         return linear_fit(y, linear)[0] if others else torch.zeros_like(y)
 
     def marks(self, rows: Rows, train: np.ndarray) -> Tensor:
-        return self._robust.drawn_marks(rows, train)
+        return self.robust.drawn_marks(rows, train)
 
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
         return self.training_features(x, statistics, None)
 
     def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor | None) -> Tensor:
         parts = None if marks is None else marks[..., 0]
-        found = [text.features(x, statistics, parts) for text in self._texts]
+        narrow = self.robust.hidden(x[..., : self.narrowed.width], marks)
+        found = self.added(x, statistics, parts, narrow)
         if not self._leading:
             return torch.cat(found, dim=2)
-        x = self._robust.hidden(x[..., : self._narrowed.width], marks)
-        if self._levels is not None:
-            found.insert(0, self._levels.features(x, statistics["effects_of_levels"], parts))
-        robust = self._robust.encoded(self._narrowed(x), statistics, parts)
+        robust = self.robust.encoded(self.narrowed(narrow), statistics, parts)
         ramps = [robust[..., self._leading :]] if self.ramps else []
         return torch.cat([robust[..., : self._leading], *found, *ramps], dim=2)
 
+    def added(self, x: Tensor, statistics: Statistics, parts: Tensor | None, hidden: Tensor) -> list[Tensor]:
+        """The effects of the levels in `hidden`, which is `x` without some ids, and those of its texts."""
+        texts = [text.features(x, statistics, parts) for text in self._texts]
+        if self._levels is None:
+            return texts
+        return [self._levels.features(hidden, statistics["effects_of_levels"], parts), *texts]
+
     def target(self, y: Tensor, statistics: Statistics) -> Tensor:
-        return self._robust.target(y, statistics)
+        return self.robust.target(y, statistics)

@@ -33,6 +33,11 @@ class RobustScaling(TableScaling):
     softly clipped. Each of its ramps rises from 0 to 1 between two of its quantiles. A level that the
     training rows never had gives 0 throughout, which is the average row. Where a number proves to be
     a code, its effect on the target takes its place, and for several classes that of its first ramps too.
+
+    Attributes:
+        category: For each indicator, its place among the categories.
+        ramped: For each ramp, its number.
+        effect_slots: The features that effects may replace.
     """
 
     def __init__(
@@ -40,22 +45,23 @@ class RobustScaling(TableScaling):
     ) -> None:
         numbers = len(layout.ramps)
         super().__init__(numbers, levels, target_scale)
+        self.levels = list(levels)
         self._ramp_counts, self._id, self._by_fold = layout.ramps, layout.repeated_id, layout.levels_by_fold
         self._flagged = torch.tensor(layout.gaps[:numbers], dtype=torch.bool).nonzero()[:, 0]
         widths = [count + has_gaps for count, has_gaps in zip(levels, layout.gaps[numbers:], strict=True)]
         # Of two levels, one says it all.
         shown = [(n, level) for n, width in enumerate(widths) for level in range(width == 2, width)]
-        self._category, self._level = torch.tensor(shown, dtype=torch.int64).view(-1, 2).T.contiguous()
+        self.category, self._level = torch.tensor(shown, dtype=torch.int64).view(-1, 2).T.contiguous()
         self._widths = torch.tensor(widths)
-        self._ramped = torch.repeat_interleave(torch.tensor(layout.ramps, dtype=torch.int64))
-        self.ramps = len(self._ramped)
-        parts = (torch.arange(numbers), self._flagged, self._category + numbers, self._ramped)
+        self.ramped = torch.repeat_interleave(torch.tensor(layout.ramps, dtype=torch.int64))
+        self.ramps = len(self.ramped)
+        parts = (torch.arange(numbers), self._flagged, self.category + numbers, self.ramped)
         self.columns = torch.cat(parts).tolist()
         outputs = min(outputs, 1 + min((layout.ramps[n] for n in layout.codes), default=0))
         self._effects = LevelEffects(layout.codes, numbers, outputs) if layout.codes else None
         first_ramps = (self.inputs - self.ramps + np.cumsum([0, *layout.ramps])).tolist()
         slots = [[n, *range(first_ramps[n], first_ramps[n] + outputs - 1)] for n in layout.codes]
-        self._effect_slots = torch.tensor(slots, dtype=torch.int64).flatten()
+        self.effect_slots = torch.tensor(slots, dtype=torch.int64).flatten()
 
     def measure(self, rows: Rows, train: np.ndarray) -> Statistics:
         statistics = super().measure(rows, train)
@@ -97,7 +103,7 @@ class RobustScaling(TableScaling):
 
     def measure_features(self, x: Tensor, train: np.ndarray) -> Statistics:
         counts = self.level_counts(x, train)
-        shares = counts[self._first_columns[self._category] + self._level] / len(train)
+        shares = counts[self._first_columns[self.category] + self._level] / len(train)
         statistics = {"level_mean": shares, "level_varies": ((shares > 0) & (shares < 1)).float()}
         if self._by_fold and len(shares):
             statistics["level_seen"] = counts > 0
@@ -138,33 +144,41 @@ class RobustScaling(TableScaling):
     def encoded(self, x: Tensor, statistics: Statistics, parts: Tensor | None) -> Tensor:
         found = self._without_ramps(x, statistics)
         if self.ramps:
-            rises = _take(found[0], self._ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
+            rises = _take(found[0], self.ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
             found.append(rises.clamp_(0, 1).sub_(statistics["ramp_mean"]))
         features = torch.cat(found, dim=2)
-        if self._effects is None:
+        if self._effects is None or not (torch.compiler.is_compiling() or statistics["is_code"].any()):
             return features
-        effects = self._effects.features(x, statistics["effects"], parts)
-        chosen = torch.where(statistics["is_code"], effects, _take(features, self._effect_slots))
-        return features.scatter_(2, self._effect_slots.to(x.device).expand_as(chosen), chosen)
+        usual = _take(features, self.effect_slots)
+        chosen = torch.where(statistics["is_code"], self.effects(x, statistics, parts), usual)
+        return features.scatter_(2, self.effect_slots.to(x.device).expand_as(chosen), chosen)
+
+    def effects(self, x: Tensor, statistics: Statistics, parts: Tensor | None) -> Tensor:
+        assert self._effects is not None
+        return self._effects.features(x, statistics["effects"], parts)
 
     def _without_ramps(self, x: Tensor, statistics: Statistics) -> list[Tensor]:
+        levels = [self.indicators(x[..., self.numbers :], statistics)] if len(self._level) else []
+        return self.of_numbers(x, statistics) + levels
+
+    def of_numbers(self, x: Tensor, statistics: Statistics) -> list[Tensor]:
+        """The softened numbers and the flags of their gaps, where there are any."""
         raw, parts = x[..., : self.numbers], []
         if self.numbers:
             parts.append(_softened(raw, statistics))
         if len(self._flagged):
             gaps, mean = _take(raw, self._flagged).isnan().float(), statistics["gap_mean"]
             parts.append((gaps - mean) * (mean > 0))
-        if len(self._level):
-            codes = x[..., self.numbers :].float()
-            if self._by_fold:
-                places = (codes.long().clamp(min=0) + self._first_columns.to(x.device)).flatten(1)
-                codes = torch.where(
-                    statistics["level_seen"][:, 0].gather(1, places).view_as(codes), codes, -1
-                )
-            codes = _take(torch.where(codes < self._widths.to(x.device), codes, -1), self._category)
-            centred = (codes == self._level.to(codes)).float() - statistics["level_mean"]
-            parts.append(centred * statistics["level_varies"] * (codes >= 0))
         return parts
+
+    def indicators(self, codes: Tensor, statistics: Statistics) -> Tensor:
+        codes = codes.float()
+        if self._by_fold:
+            places = (codes.long().clamp(min=0) + self._first_columns.to(codes.device)).flatten(1)
+            codes = torch.where(statistics["level_seen"][:, 0].gather(1, places).view_as(codes), codes, -1)
+        codes = _take(torch.where(codes < self._widths.to(codes.device), codes, -1), self.category)
+        centred = (codes == self._level.to(codes)).float() - statistics["level_mean"]
+        return centred * statistics["level_varies"] * (codes >= 0)
 
 
 def _take(values: Tensor, columns: Tensor) -> Tensor:

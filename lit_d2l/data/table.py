@@ -25,6 +25,7 @@ from lit_d2l.data.table_rows import as_rows, id_column, marked_rows
 from lit_d2l.data.table_scaling import TableScaling, TargetScale
 from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_like, read_training_table
 from lit_d2l.data.tables.contents import LeftOut
+from lit_d2l.data.tables.dicts import read_dicts
 from lit_d2l.data.tables.names import listed
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
@@ -191,10 +192,13 @@ class TableDataModule(RowsDataModule):
         )
 
     def read_input(self, source: Any, labelled: bool) -> Iterator[Rows]:
+        schema = dataclasses.replace(self.schema, junk=self.hparams["junk"])
         if isinstance(source, Mapping | list):  # one row, a list of rows, or a list for each column
             is_row = isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values()))
-            source = pd.DataFrame([source] if is_row else source)
-        schema = dataclasses.replace(self.schema, junk=self.hparams["junk"])
+            source = [source] if is_row else source
+            if not labelled and (table := read_dicts(source, schema)):
+                return iter([as_rows(table)])
+            source = pd.DataFrame(source)
         return map(as_rows, read_table_like(source, schema, labelled))
 
     @property

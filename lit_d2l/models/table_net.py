@@ -164,6 +164,10 @@ class TableNet(nn.Module):
         of_inputs = (self.input_l1 * self.input_scale.abs()).sum()
         return of_inputs + (self.column_l1 * self.column_scale.abs()).sum()
 
+    def scale(self) -> Tensor:
+        """What each variant multiplies each input by, as `(variants, 1, inputs)`."""
+        return self.input_scale * self.column_scale.index_select(2, self.columns) * self.gain
+
     def each(self, x: Tensor) -> Tensor:
         """`(rows, ...)` to every variant's own `(variants, outputs, rows)`."""
         x = x.flatten(1).T
@@ -171,7 +175,7 @@ class TableNet(nn.Module):
             x = x + torch.randn_like(x) * self.input_noise
         if self.dropout is not None:
             x = self.dropout(x)
-        scale = self.input_scale * self.column_scale.index_select(2, self.columns) * self.gain
+        scale = self.scale()
         if self.skip is None:
             return self.output(x, scale)
         hidden = x
@@ -181,8 +185,71 @@ class TableNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """The blend, as `(rows, outputs)`. For classes, the logarithms of blended probabilities."""
-        outputs = self.each(x)
-        if len(self.blend) == 1:
-            return outputs[0].T
-        blend = ((outputs.softmax(1) if self.classify else outputs) * self.blend[:, None, None]).sum(0).T
-        return blend.clamp(min=torch.finfo(blend.dtype).tiny).log() if self.classify else blend
+        return _blended(self.each(x), self.blend, self.classify)
+
+    @property
+    def can_freeze(self) -> bool:
+        """Whether it is built as `FrozenNets` expects, of layers whose work is known."""
+        known = {TableNet, Block, Linears, Dropouts, nn.Dropout, nn.ModuleList, *ACTIVATIONS.values()}
+        is_usual = self.skip is not None and not any(block.is_residual for block in self.hidden)
+        return is_usual and all(type(part) in known for part in self.modules())
+
+
+class FrozenNets:
+    """Trained nets of one shape, for prediction. Each has a batch of its own.
+
+    The scales and gains are multiplied into the weights once. Variants without a share are left out, and
+    so are the hidden layers of the linear ones.
+
+    Attributes:
+        weight: `(nets, inputs, width)`: all that reads the inputs, which is left to the caller.
+        bias: `(nets, 1, width)`.
+    """
+
+    def __init__(self, nets: Sequence[Any]) -> None:
+        shares, gains = (torch.stack([getattr(net, name) for net in nets]) for name in ("blend", "deep_gain"))
+        is_used, has_depth = (shares != 0).any(0), (gains != 0).any(0).flatten()
+        deep = (is_used & has_depth).nonzero()[:, 0]
+        used = torch.cat([deep, (is_used & ~has_depth).nonzero()[:, 0]])
+        scale = torch.stack([net.scale() for net in nets])
+
+        def joined(layers: Sequence[Linears], variants: Tensor = deep) -> Tensor:
+            """`(nets, variants, outputs, inputs + 1)`, with the biases last."""
+            weight = torch.stack([layer.weight[variants] for layer in layers])
+            if layers[0].bias is None:
+                return nn.functional.pad(weight, (0, 1))
+            return torch.cat([weight, torch.stack([layer.bias[variants] for layer in layers])], dim=3)
+
+        first, *later = map(
+            joined, zip(*([block.linear for block in net.hidden] for net in nets), strict=True)
+        )
+        later.append(joined([net.output for net in nets]) * gains[:, deep])
+        skip = joined([net.skip for net in nets], used)
+        first[..., :-1] *= scale[:, deep]
+        skip[..., :-1] *= scale[:, used]
+        both = torch.cat([first.flatten(1, 2), skip.flatten(1, 2)], dim=1).mT
+        self.weight, self.bias = both[:, :-1], both[:, -1:]
+        self._later = [
+            [part.flatten(0, 1).contiguous() for part in (w[..., -1:], w[..., :-1])] for w in later
+        ]
+        self._activations = [block.activation.forward for block in nets[0].hidden]
+        self._hidden, self._outputs = first.shape[1:3], skip.shape[1:3]
+        self._shares, self._classify = shares[:, used], nets[0].classify
+
+    def __call__(self, product: Tensor) -> Tensor:
+        """`(nets, rows, width)` of `x @ weight + bias` to each net's `forward`: `(nets, rows, outputs)`."""
+        hidden, skipped = product.split([self._hidden.numel(), self._outputs.numel()], dim=2)
+        hidden = hidden.unflatten(2, self._hidden).transpose(1, 2).flatten(0, 1).mT
+        for (bias, weight), activation in zip(self._later, self._activations, strict=True):
+            hidden = torch.baddbmm(bias, weight, activation(hidden))
+        outputs = skipped.mT.contiguous().unflatten(1, self._outputs)
+        outputs[:, : self._hidden[0]] += hidden.unflatten(0, (len(product), self._hidden[0]))
+        return _blended(outputs, self._shares, self._classify)
+
+
+def _blended(outputs: Tensor, shares: Tensor, classify: bool) -> Tensor:
+    """`(..., variants, outputs, rows)` to `(..., rows, outputs)`."""
+    if shares.shape[-1] == 1:
+        return outputs[..., 0, :, :].mT
+    blend = ((outputs.softmax(-2) if classify else outputs) * shares[..., None, None]).sum(-3).mT
+    return blend.clamp(min=torch.finfo(blend.dtype).tiny).log() if classify else blend

@@ -15,6 +15,8 @@ from lit_d2l.data.arrays import BATCH_SIZE, batches_of, conformed, read_arrays
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.errors import RangeWarning, require
 from lit_d2l.predictors.blend import Blend
+from lit_d2l.predictors.forest import is_plain
+from lit_d2l.predictors.joined_nets import JoinedNets
 from lit_d2l.predictors.model import Model
 from lit_d2l.shown import Shown
 from lit_d2l.stack.member import overrides
@@ -116,11 +118,14 @@ class Predictor(Shown, LightningModule):
 
     def joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """`frames` as Python gets them."""
-        return pd.concat(frames, ignore_index=True)
+        first, *others = frames
+        return pd.concat([first, *others], ignore_index=True) if others else first
 
 
 class RowsPredictor(Predictor):
     """For a built-in data module. It maps raw rows to the target's units, or to class probabilities."""
+
+    _joined_nets: JoinedNets | None = None
 
     def __init__(self, models: Sequence[Model], blend: Blend | None) -> None:
         super().__init__(models)
@@ -136,7 +141,15 @@ class RowsPredictor(Predictor):
         return self._average(x) if self.blend is None else self.blend(x, self._average)
 
     def _average(self, x: Tensor) -> Tensor:
+        if is_plain(x) and not torch.is_grad_enabled():
+            if self._joined_nets is None or self._joined_nets.is_outdated:
+                self._joined_nets = JoinedNets(self.models)
+            if (values := self._joined_nets(x)) is not None:
+                return values
         return mean_of(*(model(x) for model in self.models))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_joined_nets": None}
 
     @torch.no_grad()
     def values(self, x: Tensor) -> Tensor:

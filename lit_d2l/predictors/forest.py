@@ -1,15 +1,19 @@
 """Trees as plain tensors, whichever library grew them. So a checkpoint needs no pickle, and ONNX no more."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from lit_d2l.predictors.small_trees import FEWEST_ROWS, MOST_LEAVES, SmallTrees
 
 #: Rows × trees that descend together, few enough to stay in the processor's cache.
-_AT_ONCE = 2**17
+_AT_ONCE, _ROWS_AT_ONCE = 2**14, 4096
 
 
 class Tree(NamedTuple):
@@ -61,30 +65,81 @@ class Forest:
 
     def __call__(self, x: Tensor) -> Tensor:
         """Float32 `(rows, features)` to `(rows, outputs)`: values, or probabilities."""
-        rows, turn = x.shape[0], self.outputs // self.values.shape[1]
-        size = (
-            len(self.depths) if torch.compiler.is_exporting() else turn * (1 + _AT_ONCE // (turn * rows + 1))
-        )
-        feature, threshold, child, leaf, values, roots = (
-            each.to(x.device)
-            for each in (self.feature, self.threshold, self.child, self.leaf, self.values, self.roots)
-        )
-        cells, total = x.reshape(-1), x.new_zeros(rows, self.outputs)
-        starts = torch.arange(rows, dtype=torch.int32, device=x.device)[:, None] * x.shape[1]
-        for first in range(0, len(self.depths), size):
-            some = roots[first : first + size]
-            node, start = (each.expand(rows, len(some)).reshape(-1) for each in (some, starts))
-            for _ in range(max(self.depths[first : first + size])):
-                cell = cells.index_select(0, feature.index_select(0, node) + start)
-                node = child.index_select(0, node) + (cell > threshold.index_select(0, node))
-            found = values.index_select(0, leaf.index_select(0, node))
-            total = total + found.view(rows, len(some) // turn, self.outputs).sum(1)
+        if not is_plain(x):
+            total = self._sums_in_torch(x)
+        elif len(x) >= FEWEST_ROWS and self._small_trees is not None:
+            total = torch.from_numpy(self._small_trees.sums(x.numpy(), self.outputs)).float()
+        else:
+            total = torch.cat([self._sums_in_numpy(some.numpy()) for some in x.split(_ROWS_AT_ONCE)])
         if self.gives_logits and self.outputs == 1:
             total = torch.cat([torch.zeros_like(total), total], dim=1)
         return total.softmax(1) if self.gives_logits else total
 
+    def _sums_in_torch(self, x: Tensor) -> Tensor:
+        """For ONNX, and for other devices."""
+        rows, trees, turn = x.shape[0], len(self.depths), self.outputs // self.values.shape[1]
+        leaf, values, roots, *nodes = (
+            each.to(x.device)
+            for each in (self.leaf, self.values, self.roots, self.feature, self.threshold, self.child)
+        )
+        starts = torch.arange(rows, dtype=torch.int32, device=x.device)[:, None] * x.shape[1]
+        node, start = (each.expand(rows, trees).reshape(-1) for each in (roots, starts))
+        node = _descended(_select, nodes, x.reshape(-1), start, node, max(self.depths))
+        return _select(values, _select(leaf, node)).view(rows, trees // turn, self.outputs).sum(1)
+
+    def _sums_in_numpy(self, x: np.ndarray) -> Tensor:
+        """A call of NumPy's costs a fraction of torch's, and a row takes hundreds."""
+        leaf, roots, *nodes = self._arrays
+        cells, starts = x.ravel(), np.arange(len(x)) * x.shape[1]
+        size, found = 1 + _AT_ONCE // (len(x) + 1), []
+        for first in range(0, len(roots), size):
+            some, depth = roots[first : first + size], max(self.depths[first : first + size])
+            node = _descended(_take, nodes, cells, np.tile(starts, len(some)), some.repeat(len(x)), depth)
+            found.append(_take(leaf, node))
+        turn = self.outputs // self.values.shape[1]
+        bags = (
+            np.concatenate(found).reshape(len(roots) // turn, turn, len(x)).T.reshape(-1, len(roots) // turn)
+        )
+        return F.embedding_bag(torch.from_numpy(bags), self.values, mode="sum").view(len(x), self.outputs)
+
+    @cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        """NumPy would widen 32-bit indices at each use."""
+        roots, feature, child = (each.long() for each in (self.roots, self.feature, self.child))
+        return [each.numpy() for each in (self.leaf, roots, feature, self.threshold, child)]
+
+    @cached_property
+    def _small_trees(self) -> SmallTrees | None:
+        leaf, roots, feature, threshold, child = self._arrays
+        if self.values.shape[1] > 1 or np.diff(roots, append=len(child)).max() > 2 * MOST_LEAVES:
+            return None
+        return SmallTrees(feature, threshold, child, self.values.numpy()[leaf, 0], roots)
+
     def state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether these are just numbers on the CPU, of which neither autograd nor an export keeps a record."""
+    return x.is_cpu and not (x.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def _descended(
+    take: Callable[[Any, Any], Any], nodes: Sequence[Any], cells: Any, start: Any, node: Any, depth: int
+) -> Any:
+    """Each `node` moved down to its leaf, by the row that begins at its `start` among the `cells`."""
+    feature, threshold, child = nodes
+    for _ in range(depth):
+        node = take(child, node) + (take(cells, take(feature, node) + start) > take(threshold, node))
+    return node
+
+
+def _select(values: Tensor, places: Tensor) -> Tensor:
+    return values.index_select(0, places)
+
+
+def _take(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return values.take(places, mode="wrap")  # the fastest mode
 
 
 def _in_pairs(tree: Tree, root: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

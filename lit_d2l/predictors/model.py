@@ -38,7 +38,7 @@ class Model:
         self.module, self.data, self.statistics = module, data, statistics
         self.layout = layout or Layout()
         self.saved: dict[str, Any] | None = None
-        self._scaling: Any = None if statistics is None else data.scaling
+        self.scaling: Any = None if statistics is None else data.scaling
 
     def make_later(self, make: Callable[[], Any]) -> None:
         """Of thousands of members, few are ever asked for their module."""
@@ -79,10 +79,8 @@ class Model:
         else:
             x, *targets = (tensor.to(device) for tensor in batch)
             own, task = self._statistics_on(x.device), self.data.task
-            finished = [
-                self._scaling.target(y[None], own)[0] if y.is_floating_point() else y for y in targets
-            ]
-            x = self._scaling.features(x[None], own)[0]
+            finished = [self.scaling.target(y[None], own)[0] if y.is_floating_point() else y for y in targets]
+            x = self.scaling.features(x[None], own)[0]
             blank = (
                 x.new_zeros(x.shape[0], dtype=torch.int64)
                 if task.classify

@@ -65,7 +65,7 @@ def level_coder(levels: Sequence[str], pooled: bool, missing: frozenset[str]) ->
     return code_of
 
 
-@lru_cache(8)  # a long list would take longer than a chunk of rows
+@lru_cache(512)  # it takes longer than a few rows do, and for a long list longer than a chunk
 def _codes_by_key(levels: tuple[str, ...], missing: frozenset[str]) -> dict[str, int]:
     # Unless it is a level, "None" is missing: pandas made it so in a DataFrame that training may have read.
     known = dict.fromkeys(MISSING_LEVELS | missing | {"none"}, len(levels))

@@ -82,12 +82,12 @@ def _encode(cells: dict[str, Cells], rows: np.ndarray, schema: Schema, labelled:
         if not present.any():
             return None
         cells, rows = {name: column.keep(present) for name, column in cells.items()}, rows[present]
-    features = [values for column in schema.columns for values in _features(cells[column.name], column)]
+    features = [values for column in schema.columns for values in features_of(cells[column.name], column)]
     ids = cells[schema.id].texts() if schema.id in cells else None
     return Table(schema, stack_features(features, len(rows)), target, rows, ids)
 
 
-def _features(cells: Cells, column: Column) -> list[np.ndarray]:
+def features_of(cells: Cells, column: Column) -> list[np.ndarray]:
     if column.kind == "number":
         return [read_numbers(cells, column.unit)]
     if column.kind == "category":

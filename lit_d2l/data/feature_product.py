@@ -1,0 +1,112 @@
+"""A table's features times a matrix, without making most of the features.
+
+Of a category's indicators only one is set, and of a number's ramps only one is neither 0 nor 1. So their
+part of the product is a row or two of a table, which is made once.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lit_d2l.data.rich_scaling import RichScaling
+from lit_d2l.data.robust_scaling import RobustScaling
+from lit_d2l.data.scaling import Statistics
+
+
+class FeatureProduct:
+    """`scaling.features(x, statistics) @ weight + bias` for each fold, on the CPU.
+
+    `weight` is `(folds, features, outputs)`, and `bias` is `(folds, 1, outputs)`.
+    """
+
+    def __init__(
+        self, scaling: RobustScaling | RichScaling, statistics: Statistics, weight: Tensor, bias: Tensor
+    ) -> None:
+        self._rich = scaling if isinstance(scaling, RichScaling) else None
+        self._robust = robust = scaling.robust if isinstance(scaling, RichScaling) else scaling
+        self._statistics, self._folds = statistics, len(weight)
+        leading, added = robust.inputs - robust.ramps, scaling.inputs - robust.inputs
+        dense = [weight[:, leading : leading + added]]
+        weight = torch.cat([weight[:, :leading], weight[:, leading + added :]], dim=1)
+        self._has_codes = "is_code" in statistics and bool(statistics["is_code"].any())
+        if self._has_codes:  # in the folds that take a number for a code, its effect has these weights
+            dense.insert(0, weight[:, robust.effect_slots] * statistics["is_code"].mT)
+            weight[:, robust.effect_slots] -= dense[0]
+        widths = [leading - len(robust.category), len(robust.category), robust.ramps]
+        of_numbers, of_levels, of_ramps = weight.split(widths, dim=1)
+        self._dense = torch.cat([of_numbers, *dense], dim=1)
+        # The table has the bias, each category's codes from -1, and for each ramp its foot and its rise.
+        by_code, by_ramp = self._by_code(of_levels), self._by_ramp(of_ramps)
+        table = torch.cat([bias, *by_code, *by_ramp], dim=1)
+        starts = np.cumsum([0, 1, *(each.shape[1] for each in by_code)])
+        starts = starts[:, None] + table.shape[1] * np.arange(self._folds)[:, None, None]
+        self._table, self._starts, self._first_foot = table.flatten(0, 1), starts[:, :-1], starts[:, -1:]
+
+    def _by_code(self, weight: Tensor) -> list[Tensor]:
+        robust = self._robust
+        self._last_codes = np.array(robust.levels, np.int64)[:, None]
+        if not weight.shape[1]:
+            self._last_codes = self._last_codes[:0]
+            return []
+        codes = torch.arange(-1, max(robust.levels) + 1)[:, None].minimum(torch.tensor(robust.levels))
+        indicators = robust.indicators(codes.expand(self._folds, -1, -1), self._statistics)
+        owns = (robust.category == n for n in range(len(robust.levels)))
+        return [
+            indicators[:, : count + 2, own] @ weight[:, own]
+            for own, count in zip(owns, robust.levels, strict=True)
+        ]
+
+    def _by_ramp(self, weight: Tensor) -> list[Tensor]:
+        self._ramped, counts = (each.tolist() for each in self._robust.ramped.unique(return_counts=True))
+        if not counts:
+            return []
+        low, slope, mean = (self._statistics[f"ramp_{name}"][:, 0] for name in ("low", "slope", "mean"))
+        self._low, self._slope = low.numpy().ravel(), slope.numpy().ravel()
+        self._first_ramps = np.cumsum([0, *counts[:-1]])[:, None]
+        lows = [own.T for own in low.split(counts, dim=1)]
+        lows = torch.nn.utils.rnn.pad_sequence(lows, padding_value=torch.inf)
+        self._bends = lows[1:].permute(0, 2, 1)[..., None].contiguous().numpy()
+        rises, centres = (weight * (slope > 0)[..., None]).double(), (weight * mean[..., None]).double()
+        feet = [
+            rise.cumsum(1) - rise - centre.sum(1, keepdim=True)
+            for rise, centre in zip(rises.split(counts, dim=1), centres.split(counts, dim=1), strict=True)
+        ]
+        return [torch.cat(feet, dim=1).float(), weight]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Raw `(rows, columns)` to `(folds, rows, outputs)`."""
+        robust, own, rows = self._robust, self._statistics, len(x)
+        x, added = x.expand(self._folds, -1, -1), []
+        if self._rich is not None:
+            x, added = self._rich.narrowed(x), self._rich.added(x, own, None, x)
+        numbers = robust.of_numbers(x, own)
+        effects = [robust.effects(x[:1], own, None)] if self._has_codes else []
+
+        # These have their rows last, where NumPy's loops are fast.
+        codes = x[0, :, robust.numbers :].numpy().T[: len(self._last_codes)].astype(np.int64)
+        places = [
+            self._starts[:, :1].repeat(rows, 2),
+            self._starts[:, 1:] + 1 + codes.clip(-1, self._last_codes),
+        ]
+        shares = np.empty((self._folds, 0, rows), np.float32)
+        if self._ramped:
+            values = np.ascontiguousarray(numbers[0].numpy().swapaxes(1, 2)[:, self._ramped])
+            ramp = self._first_ramps + (values >= self._bends).sum(0, np.min_scalar_type(len(self._bends)))
+            among_all = ramp + robust.ramps * np.arange(self._folds)[:, None, None]
+            shares = ((values - self._low.take(among_all)) * self._slope.take(among_all)).clip(0, 1)
+            places += [self._first_foot + ramp, self._first_foot + robust.ramps + ramp]
+        index = _by_row(places)
+        weights = np.ones(index.shape, np.float32)
+        weights[:, index.shape[1] - shares.shape[1] :] = _by_row([shares])
+        product = F.embedding_bag(
+            torch.from_numpy(index), self._table, mode="sum", per_sample_weights=torch.from_numpy(weights)
+        ).unflatten(0, (self._folds, rows))
+        dense = [*numbers, *effects, *added]
+        return product.baddbmm_(torch.cat(dense, dim=2), self._dense) if dense else product
+
+
+def _by_row(parts: list[np.ndarray]) -> np.ndarray:
+    """Some `(folds, width, rows)` side by side, as `(folds × rows, widths)`."""
+    whole = np.concatenate(parts, axis=1)
+    return whole.swapaxes(1, 2).reshape(len(whole) * whole.shape[2], whole.shape[1])
