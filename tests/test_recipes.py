@@ -30,7 +30,9 @@ def test_every_recipe_runs_and_its_config_repeats_it(cli, metrics, request, real
     cli(f"{command.split()[0]} --config first/config.yaml --out again")
     first, again = metrics("first"), metrics("again")
     assert np.isfinite(first[first["metric"]])
-    assert {**first, "seconds": 0} == {**again, "seconds": 0}
+    for timed in (first, again, *first.get("leaderboard", ()), *again.get("leaderboard", ())):
+        del timed["seconds"]
+    assert first == again
     assert {"model.ckpt", "last.ckpt", "report.html"} <= {path.name for path in Path("first").iterdir()}
     cli("validate --ckpt_path first/model.ckpt --out scored")
     assert metrics("scored")[first["metric"]] == pytest.approx(first[first["metric"]], rel=1e-2)
