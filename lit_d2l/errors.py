@@ -4,6 +4,11 @@ import difflib
 from collections.abc import Iterable
 from importlib.util import find_spec
 
+SEVERAL_TARGETS = (
+    "a model predicts one target: train one for each, or in Python use scikit-learn's "
+    "MultiOutputRegressor(TableRegressor()) or MultiOutputClassifier(TableClassifier())"
+)
+
 
 class UsageError(ValueError):
     """A mistake of the user's. The message is one line that names the cause and the fix."""

@@ -18,7 +18,7 @@ from lit_d2l.digests import digest
 from lit_d2l.errors import UsageError, require, suggest
 from lit_d2l.estimator_blueprint import EstimatorBlueprint, is_estimator
 from lit_d2l.fresh_modules import checked, model_blueprint
-from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS
+from lit_d2l.metrics import REGRESSION_METRICS, metrics_of
 from lit_d2l.plain_values import describe
 from lit_d2l.preferences import Preferences
 from lit_d2l.score_names import Mode
@@ -160,14 +160,17 @@ class Recipe:
         metric = task.metric or (own and own[task.classify])
         if self.monitor not in (None, f"val/{metric}"):
             named = str(self.monitor).removeprefix("val/")
-            metric = (
-                named if own and named in (CLASS_METRICS if task.classify else REGRESSION_METRICS) else None
-            )
+            known = [*metrics_of(task), *(() if task.classify else REGRESSION_METRICS)]
+            metric = named if own and named in known else None
         return dataclasses.replace(task, metric=metric)
 
     @property
     def metric(self) -> str | None:
         return None if self.task is None else self.task.metric
+
+    @property
+    def chooses_cutoff(self) -> bool:
+        return self.task is not None and self.data.chooses_cutoff(self.metric)
 
     @cached_property
     def max_epochs(self) -> int:

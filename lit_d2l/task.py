@@ -1,11 +1,15 @@
 """What a net must know about its data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
+
+#: The probability from which the second of two classes is predicted. More classes may have one each, and
+#: then the class wins whose probability is the largest multiple of its own.
+Cutoff = float | tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,9 @@ class Task:
         columns: The table's column that each feature comes from; empty if each is its own.
         metric: The score that counts; None leaves the choice to the module.
         floor: Where log-RMSE clamps predictions.
-        cutoff: The probability from which the second of two classes is predicted.
         constant: The best prediction that ignores the features, for comparison.
+        costs: Of a miss, and of a false alarm.
+        own_metric: A user's `OwnMetric`, which modules and checkpoints do not get.
     """
 
     inputs: int
@@ -35,8 +40,10 @@ class Task:
     columns: tuple[int, ...] = ()
     metric: str | None = None
     floor: float = 1.0
-    cutoff: float = 0.5
+    cutoff: Cutoff = 0.5
     constant: tuple[float, ...] = ()
+    costs: tuple[float, float] | None = None
+    own_metric: Any = field(default=None, compare=False)
 
     @property
     def sizes(self) -> list[int]:

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 import lit_d2l
 from lit_d2l import LogRMSERegressor, TableDataModule, TableModel, cross_validate
 from lit_d2l.learners import trees
+from lit_d2l.learners.table_rows import Arrays
 from lit_d2l.selection.shares import fit_shares
 from lit_d2l.task import Task
 
@@ -28,7 +29,7 @@ def test_a_forest_predicts_as_lightgbm_does(classes, monkeypatch):
     boosters, train = [], lightgbm.train
     monkeypatch.setattr(lightgbm, "train", lambda *a, **k: boosters.append(train(*a, **k)) or boosters[0])
     (x, y), task = arrays(classes), Task(4, classes or 1, classes > 0)
-    forest = trees.grow("boosting", task, (x[:300], y[:300]), (x[300:], y[300:]), seed=0)
+    forest = trees.grow("boosting", task, Arrays(x[:300], y[:300]), Arrays(x[300:], y[300:]), seed=0)
     new = (3 * noise(9000, 4, seed=1)).to_numpy(np.float32).round(2)
     expected = boosters[0].predict(new).reshape(len(new), -1)
     np.testing.assert_allclose(forest(torch.from_numpy(new))[:, -expected.shape[1] :], expected, atol=1e-5)
@@ -36,7 +37,7 @@ def test_a_forest_predicts_as_lightgbm_does(classes, monkeypatch):
 
 def test_a_forest_predicts_as_scikit_learn_does_where_a_class_is_absent():
     x, y = arrays(3)
-    forest = trees.grow("randomised trees", Task(4, 4, True), (x, y + 1), None, seed=5)
+    forest = trees.grow("randomised trees", Task(4, 4, True), Arrays(x, y + 1), None, seed=5)
     expected = (
         ExtraTreesClassifier(60, max_features=2, max_depth=24, random_state=5)
         .fit(x, y)

@@ -17,6 +17,9 @@ QUICK = {"folds": 2, "max_epochs": 10}
 
 @parametrize_with_checks(
     [TableRegressor(**QUICK), TableClassifier(**QUICK)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "folds and batches are drawn by a row's place"
+    },
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

@@ -9,11 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from formats import runs
 from own import Net, line
 from samples import shop
 
 import lit_d2l
+from lit_d2l.cli.parser import CommandLine
+from lit_d2l.plain_values import flatten
+from lit_d2l.runs.resuming import identity
 
 STORED = Path(__file__).with_name("formats") / "1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -72,6 +76,17 @@ def test_a_search_keeps_its_trials_and_goes_on(copy_of, run):
     pd.testing.assert_frame_equal(after[: len(before)], before, check_dtype=False)
     assert len(after) == 16
     assert "running" not in set(after["state"])
+
+
+@pytest.mark.parametrize("name", ["search", "classifier", "awkward", "images"])
+def test_a_shared_search_is_known_by_the_settings_that_it_had(name):
+    path = STORED / name / "config.yaml"
+    before = yaml.safe_load(path.read_text())
+    now = CommandLine("tune", [f"--config={path}"]).recipe.config()
+    if "cutoff" in now["data"]["init_args"]:
+        now["data"]["init_args"]["cutoff"] = None  # as a worker that is given no flag has it
+    assert identity(before | now) == identity(before)
+    assert identity(before).items() <= dict(flatten(before)).items()
 
 
 def test_a_model_keeps_the_columns_and_the_splits_that_it_had(metrics):

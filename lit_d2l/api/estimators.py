@@ -1,5 +1,6 @@
 """`TableModel` as a scikit-learn regressor and classifier."""
 
+import inspect
 from typing import Any, Self
 
 import numpy as np
@@ -16,14 +17,15 @@ from sklearn.utils.validation import (
 )
 
 from lit_d2l.data.table import TableDataModule
-from lit_d2l.errors import require
+from lit_d2l.errors import SEVERAL_TARGETS, require, suggest
 from lit_d2l.models.table import TableModel
 from lit_d2l.recipe import Recipe
 from lit_d2l.selection.cross_validation import cross_validation
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.storage.journal import Journal
 
-_TARGET = "lit-d2l target"
+_TARGET, _WEIGHT = "lit-d2l target", "lit-d2l weight"
+_SECTIONS = ("model", "data")
 
 
 class _TableEstimator(BaseEstimator):
@@ -32,8 +34,8 @@ class _TableEstimator(BaseEstimator):
     A DataFrame may hold text, dates and missing values. An array is taken as numbers.
 
     Args:
-        model: Settings of `TableModel`.
-        data: Settings of `TableDataModule`.
+        model: Settings of `TableModel`. To `set_params`, each is `model__NAME`.
+        data: Settings of `TableDataModule`, such as its `costs`; and these are `data__NAME`.
         folds: The number of folds.
         max_epochs: By default the model's own.
         random_state: The seed.
@@ -63,6 +65,23 @@ class _TableEstimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = super().get_params(deep)
+        sections = [name for name in _SECTIONS if deep and isinstance(own[name], dict)]
+        return own | {f"{name}__{key}": value for name in sections for key, value in own[name].items()}
+
+    def set_params(self, **params: Any) -> Self:
+        nested = [name for name in params if name.startswith(("model__", "data__"))]
+        super().set_params(**{name: value for name, value in params.items() if name not in nested})
+        for name in nested:
+            section, _, key = name.partition("__")
+            known = inspect.signature(TableModel if section == "model" else TableDataModule).parameters
+            require(key in known, f"there is no setting {name}; {suggest(key, known)}")
+            setattr(
+                self, section, {**(getattr(self, section) or {}), key: params[name]}
+            )  # clones share the old
+        return self
+
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame):
             frame = validate_data(self, X, reset=reset, skip_check_array=True).reset_index(drop=True)
@@ -71,13 +90,20 @@ class _TableEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
         return frame.set_axis(list(names), axis=1)
 
-    def _train(self, X: Any, y: np.ndarray, task: str) -> Self:
+    def _train(self, X: Any, y: np.ndarray, sample_weight: Any, task: str) -> Self:
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
         require(len(y) > 1, f"got {len(y)} sample, too few to train on")
         settings: dict[str, Any] = {"task": task}
         if not isinstance(X, pd.DataFrame):
             settings["missing"] = []
+        if sample_weight is not None:
+            require(not (self.data or {}).get("weight"), "give sample_weight or data's weight, not both")
+            weights = check_array(
+                sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+            )
+            require(weights.shape == y.shape, f"sample_weight must be {y.shape}, not {weights.shape}")
+            frame, settings["weight"] = frame.assign(**{_WEIGHT: weights}), _WEIGHT
         data = TableDataModule(frame.assign(**{_TARGET: y}), _TARGET, **settings | (self.data or {}))
         trainer: dict[str, Any] = {"enable_progress_bar": False, "max_epochs": self.max_epochs}
         seed = self.random_state
@@ -86,45 +112,53 @@ class _TableEstimator(BaseEstimator):
         recipe = Recipe.of(TableModel(**(self.model or {})), data, trainer, seed=int(seed))
         result = cross_validation(recipe, CrossValidation(self.folds), Journal())
         self.scores_, self.notes_, self.predictor_ = result.mean, result.notes, result.model
-        bare = data.without_rows(result.model.models[0].statistics or {})  # or a pickle would hold them
+        first = result.model.models[0]
+        bare = first.data.without_rows(first.statistics or {})  # or a pickle would hold them
         for model in self.predictor_.models:
             model.data = bare
         return self
 
-    def _predictions(self, X: Any) -> pd.DataFrame:
+    def _predictions(self, X: Any, interval: float | None = None, explain: bool = False) -> pd.DataFrame:
         check_is_fitted(self)
-        return self.predictor_.predict(self._frame(X, reset=False))
+        return self.predictor_.predict(self._frame(X, reset=False), interval, explain)
+
+    def predict(self, X: Any, interval: float | None = None, explain: bool = False) -> Any:
+        """An array; or with a range or reasons, as in a table model's `predict`, a DataFrame."""
+        frame = self._predictions(X, interval, explain)
+        predicted = frame[_TARGET].to_numpy(copy=True)
+        predicted = self.classes_[predicted.astype(int)] if hasattr(self, "classes_") else predicted
+        if interval is None and not explain:
+            return predicted
+        frame = frame.loc[:, "base" if interval is None else "lower" :]
+        frame.insert(0, "prediction", predicted)
+        return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
 
 def _targets(y: Any, dtype: Any) -> np.ndarray:
     require(y is not None, "this estimator requires y to be passed, but the target y is None")
-    return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
+    y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+    require(y.ndim == 1 or y.shape[1] == 1, f"y has {y.shape[-1]} columns, but {SEVERAL_TARGETS}")
+    return column_or_1d(y, warn=True)
 
 
 class TableRegressor(RegressorMixin, _TableEstimator):
     __doc__ = _TableEstimator.__doc__
 
-    def fit(self, X: Any, y: Any) -> Self:
-        return self._train(X, _targets(y, np.float64), "regression")
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._predictions(X)[_TARGET].to_numpy(copy=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._train(X, _targets(y, np.float64), sample_weight, "regression")
 
 
 class TableClassifier(ClassifierMixin, _TableEstimator):
     __doc__ = _TableEstimator.__doc__
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = _targets(y, None)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
         require(len(self.classes_) > 1, "y holds only one class, so there is nothing to learn")
-        return self._train(X, indices, "binary" if len(self.classes_) == 2 else "multiclass")
+        return self._train(X, indices, sample_weight, "binary" if len(self.classes_) == 2 else "multiclass")
 
     def predict_proba(self, X: Any) -> np.ndarray:
         frame = self._predictions(X)
-        return frame[[f"probability_{n}" for n in range(len(self.classes_))]].to_numpy(copy=True)
-
-    def predict(self, X: Any) -> np.ndarray:
-        indices = self._predictions(X)[_TARGET].to_numpy(dtype=int)
-        return self.classes_[indices]
+        names = [f"probability_{n}" for n in range(len(self.classes_))]
+        return frame.reindex(columns=names, fill_value=0.0).to_numpy(copy=True)  # a class may have no weight

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lit_d2l.errors import require, suggest
-from lit_d2l.metrics import HIGHER_IS_BETTER
+from lit_d2l.metrics import is_higher_better
 from lit_d2l.recipe import OWN_PATIENCE, EarlyStopping, Recipe
 from lit_d2l.runs.run import OnStart, open_run
 from lit_d2l.score_names import Mode
@@ -105,10 +105,11 @@ def cv_settings(folds: Any = CrossValidation.folds, splitter: Any = "auto", **ot
 def monitoring(recipe: Recipe, cv: CrossValidation) -> Recipe:
     """The recipe, scored as `cv` says."""
     recipe = dataclasses.replace(recipe, monitor=cv.monitor, mode=cv.mode, stack=cv.stack)
-    require(
-        not (cv.mode and recipe.metric) or (cv.mode == "max") == (recipe.metric in HIGHER_IS_BETTER),
-        f"cv.mode {cv.mode} would pick the worst {recipe.metric}; leave it out",
-    )
+    if cv.mode and recipe.task and recipe.metric:
+        require(
+            is_higher_better(recipe.task) in (None, cv.mode == "max"),
+            f"cv.mode {cv.mode} would pick the worst {recipe.metric}; leave it out",
+        )
     return recipe
 
 

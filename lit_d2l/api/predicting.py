@@ -22,12 +22,14 @@ def predict(
 ) -> pd.DataFrame | int:
     """Predict a file, or whatever the model's own `predict` takes, or else the data set's test rows.
 
+    `interval` and `explain` add columns, as in a table model's `predict`.
+
     Returns:
         The predictions; or, with `output`, the number of rows streamed to that CSV file.
     """
     stored = open_model(ckpt_path, needs_data=input is None, **opening)
     predictor = stored.predictor()
-    frames = predictor.frames(input, sharded_values(stored.recipe, predictor))
+    frames = predictor.frames(input, sharded_values(stored.recipe, predictor), interval, explain)
     if output is None:
         return predictor.joined(frames)
     check_predictions_file(output, stored, input)

@@ -1,8 +1,9 @@
 """`validate` and `test`: the scores of a stored model."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,20 @@ from lit_d2l.data.arrays import batches_of, read_arrays
 from lit_d2l.data.rows import Rows
 from lit_d2l.errors import require
 from lit_d2l.learners.logged_scores import logged_by, validated
+from lit_d2l.metrics import Scored
 from lit_d2l.plain_values import describe
 from lit_d2l.predictors.average import has_own_step, mean_of
 from lit_d2l.predictors.layout import Layout
 from lit_d2l.runs.model_files import StoredModel, open_model
 from lit_d2l.runs.outputs import record_scores
+from lit_d2l.runs.scored_files import read_entrant
 from lit_d2l.selection.other_rows import NEW_GROUPS, TIME_ORDERED
 from lit_d2l.selection.plans import holdout
-from lit_d2l.selection.scoring import pooled, prefixed
+from lit_d2l.selection.scoring import as_constant, mean_score, pooled, prefixed
 from lit_d2l.selection.unseen import batch_hashes, leaked, row_hashes
 
 _DECIDE_THE_SPLIT = ("val_fraction", "test_fraction", "folds", "fold", "seed", "train_rows", "time")
+_DECIDE_THE_CLASS = ("cutoff", "costs")
 _EACH_FOLDS = (
     "What test_step logs ({}) is the mean of the fold models' own scores, not that of their average."
 )
@@ -37,6 +41,8 @@ _SEEN_ALL = "the model has seen all of these rows; test it on others, or read it
 
 def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening: Any) -> dict[str, Any]:
     """Score a model on its validation rows; after `cv` or `tune`, give its out-of-fold score.
+
+    With another `cutoff` or other `costs` in `data`, the run's saved predictions are scored again.
 
     Args:
         ckpt_path: A run's `model.ckpt`.
@@ -49,7 +55,10 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
     if header["command"] != "fit":
         for name, value in trained_with.items():
             require(
-                name == "root" or given.get(name, value) == value or (value is None and "path" in name),
+                name in ("root", *_DECIDE_THE_CLASS)
+                or (name == "metric" and "." in str(value))
+                or given.get(name, value) == value
+                or (value is None and "path" in name),
                 f"the out-of-fold scores are for data.{name} {value}; "
                 "leave the flag out, or score other rows with test --input",
             )
@@ -60,6 +69,8 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
             "These are the out-of-fold scores: the model itself has trained on every row.",
             *header["notes"],
         ]
+        if any(given.get(name) not in (None, trained_with.get(name)) for name in _DECIDE_THE_CLASS):
+            scores, notes[1:] = _rescored(stored, scores), [f"The cut-off is {data.task.cutoff:.3g}."]
         return record_scores({**scores, "notes": notes}, stored, out)
     require(
         data.fingerprint() == header["data"],
@@ -74,12 +85,31 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
     require(len(split.scored), "this model was trained without validation rows; use test --input")
     scores = {}
     if recipe.task is not None and model.layout.entry is not None:
-        constant = metrics.constant_prediction(data.rows.targets[split.train], recipe.task)
+        constant = metrics.constant_prediction(
+            data.rows.targets[split.train], recipe.task, data.weights_of(split.train)
+        )
         scores = _of_rows(stored, "val", [data.rows[split.scored]], constant)[0]
     if not (scores and recipe.preferences.metrics):
         scores |= validated(recipe, model.module, split, split.scored)
     scores |= {name: value for name, value in header.get("scores", {}).items() if _is_for_others(name)}
     return record_scores({**scores, "notes": header.get("notes", [])}, stored, out)
+
+
+def _rescored(stored: StoredModel, scores: dict[str, float]) -> dict[str, float]:
+    """The out-of-fold scores at the recipe's cut-off. Of the others, only those that need none still hold."""
+    task, folder = stored.recipe.task, stored.path.parent
+    assert task is not None
+    require(task.classify and task.outputs == 2, "a cut-off is for two classes; leave it out")
+    rows = replace(read_entrant(folder).scored, chosen=None)
+    folds = [rows.part(rows.folds == fold) for fold in np.unique(rows.folds)]
+    found = {name: mean_score(name, folds, task)[0] for name in metrics.metrics_of(task)}
+    require(
+        math.isclose(found["log_loss"], scores["val/log_loss"], rel_tol=1e-4),
+        f"the predictions saved in {folder} are not this model's; open model.ckpt in its own run folder",
+    )
+    found |= Scored.pooled(folds).class_scores(task, stored.recipe.data.classes)
+    kept = {n: value for n, value in scores.items() if n.partition("/")[2] in ("log_loss", *metrics.RANKED)}
+    return prefixed("val", found) | {name: value for name, value in kept.items() if _is_for_others(name)}
 
 
 def test(
@@ -100,6 +130,10 @@ def test(
     }
     others = list(filter(_is_for_others, earlier))
     notes += [note for note in header.get("notes", []) if any(name in note for name in others)]
+    if stored.unopened_metric:
+        notes.append(
+            f"The run's metric {stored.unopened_metric} is left out; it needs --trust, or to be given again."
+        )
     return record_scores({**earlier, **scores, "notes": notes}, stored, out)
 
 
@@ -131,9 +165,15 @@ def _test_rows(stored: StoredModel, input: Any) -> tuple[dict[str, float], list[
     if (departures := data.departures()) is not None:
         chunks = (departures.add(rows) or rows for rows in chunks)
     chunks = list(chunks) if has_step else chunks
+    unweighted: list[str] = []
+    if weight := data.hparams.get("weight"):
+        chunks = list(chunks)
+        unweighted = [f"There is no column {weight!r}, so all rows count alike."] * (
+            chunks[0].weights is None
+        )
     constant = torch.tensor(data.task.constant, dtype=torch.float64)
     scores, unseen = _of_rows(stored, "test", chunks, constant, seen)
-    notes = _left_out(int((~unseen).sum())) + ([] if departures is None else departures.notes())
+    notes = _left_out(int((~unseen).sum())) + unweighted + ([] if departures is None else departures.notes())
     if has_step:
         rows = Rows.join(chunks)[np.flatnonzero(unseen)]
         finished = [TensorDataset(*model.finished((rows.x, rows.targets))) for model in models]
@@ -161,33 +201,34 @@ def _of_rows(
     recipe, predictor = stored.recipe, stored.predictor()
     can_predict = predictor.models[0].layout.entry is not None
     values = sharded_values(recipe, predictor) or predictor.values if can_predict else torch.clone
-    parts = [(values(rows.x), rows.targets, None if seen is None else row_hashes(rows)) for rows in chunks]
+    parts = [
+        (Scored(values(rows.x), rows.targets, rows.weights_of()), None if seen is None else row_hashes(rows))
+        for rows in chunks
+    ]
     require(parts, "no row has a target, so there is nothing to score")
-    predictions, targets, hashes = zip(*parts, strict=True)
-    prediction, target, task = torch.cat(predictions), torch.cat(targets), recipe.task
+    each, hashes = zip(*parts, strict=True)
+    scored, task = Scored.pooled(each), recipe.task
     assert task is not None
     unseen = (
-        np.ones(len(target), dtype=bool) if seen is None else ~leaked(np.concatenate(hashes), seen.numpy())
+        np.ones(len(scored), dtype=bool) if seen is None else ~leaked(np.concatenate(hashes), seen.numpy())
     )
     require(unseen.any(), _SEEN_ALL)
-    prediction, target = prediction[unseen], target[unseen]
+    scored = scored[unseen]
     require(
-        task.metric != "log_rmse" or target.min() > 0,
+        scored.weights is None or scored.weights.any(), "every weight is zero, so there is nothing to score"
+    )
+    require(
+        task.metric != "log_rmse" or scored.target.min() > 0,
         "log_rmse needs targets above 0; set --data.metric rmse",
     )
-    return _measured(
-        part, prediction, target, task, recipe.data.classes, constant
-    ) if can_predict else {}, unseen
+    if not can_predict:
+        return {}, unseen
+    baseline = prefixed(f"{part}_baseline", as_constant(scored, constant, recipe).scores(task))
+    return _measured(part, scored, task, recipe.data.classes) | baseline, unseen
 
 
-def _measured(
-    part: str, values: Tensor, target: Tensor, task: Any, classes: Any, constant: Tensor | None
-) -> dict[str, float]:
-    scores = metrics.all_scores(values, target, task)
-    if task.classify:
-        scores |= metrics.class_scores(values, target, task, classes)
-    baseline = {} if constant is None else metrics.all_scores(constant.expand(len(target), -1), target, task)
-    return prefixed(part, scores) | prefixed(f"{part}_baseline", baseline)
+def _measured(part: str, scored: Scored, task: Any, classes: Any) -> dict[str, float]:
+    return prefixed(part, scored.scores(task) | (scored.class_scores(task, classes) if task.classify else {}))
 
 
 @dataclass
@@ -233,7 +274,7 @@ def _test_batches(stored: StoredModel, input: Any) -> tuple[dict[str, float], li
         outputs, target = pooled(pairs)
         if not task.classify or 0 <= target.min() <= target.max() < task.outputs:
             scores = _measured(
-                "test", model.values(outputs), target, task, list(map(str, range(task.outputs))), None
+                "test", Scored(model.values(outputs), target), task, list(map(str, range(task.outputs)))
             )
     if not has_own_step(model.module, "test_step"):
         require(scores, f"{name} has no test_step; add one")

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from lit_d2l.cli.recipes import find_config
-from lit_d2l.errors import UsageError, require
+from lit_d2l.errors import SEVERAL_TARGETS, UsageError, require
 from lit_d2l.selection.search_settings import without_password
 
 #: Lists of column names, in which YAML would read `no` as false and `2020` as a number.
@@ -67,6 +67,8 @@ def prepare(args: Sequence[str], stored: dict[str, Any] | None) -> list[str]:
             flags.append(f"{flag}=[{value}]")
         elif flag == "--search.storage" and value and any(a.startswith("--print_config") for a in args):
             flags.append(f"{flag}={without_password(value)}")
+        elif flag == "--data.target" and re.fullmatch(r"\[.*,.*\]", value or ""):
+            raise UsageError(SEVERAL_TARGETS)
         elif value is None:
             flags.append(flag)
         else:

@@ -21,6 +21,7 @@ from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Scaling, Statistics
 from lit_d2l.data.splitting import Split, Structure, hold_out, make_folds
 from lit_d2l.data.target_scaling import unscaled_target
+from lit_d2l.data.weighting import drawn
 from lit_d2l.errors import UsageError, require
 from lit_d2l.metrics import constant_prediction, predicted_class
 from lit_d2l.plain_values import class_path, describe, to_plain
@@ -46,7 +47,7 @@ class RowsDataModule(LightningDataModule, ListsSettings):
     after_reading: ClassVar[frozenset[str]] = frozenset({"batch_size"})
     #: The settings that decide which rows are scored, or how.
     fixed_in_a_search: ClassVar[frozenset[str]] = frozenset(
-        {"seed", "test_fraction", "path", "target", "task", "metric", "group", "time"}
+        {"seed", "test_fraction", "path", "target", "task", "metric", "group", "time", "weight", "costs"}
     )
 
     def __init__(
@@ -129,7 +130,8 @@ class RowsDataModule(LightningDataModule, ListsSettings):
     def _task_of(self, inputs: int, **details: Any) -> Task:
         y = self.rows.targets
         task = Task(inputs, len(self.classes) or y.shape[1], bool(self.classes), rows=len(y), **details)
-        constant = constant_prediction(y if self.rows.wild is None else y[~self.rows.wild], task)
+        sound = slice(None) if self.rows.wild is None else ~self.rows.wild
+        constant = constant_prediction(y[sound], task, self.rows.weights_of(sound))
         return dataclasses.replace(task, constant=tuple(constant.tolist()))
 
     @property
@@ -145,6 +147,10 @@ class RowsDataModule(LightningDataModule, ListsSettings):
 
     def automatic_batch_size(self) -> int:
         return 64
+
+    def chooses_cutoff(self, metric: str | None) -> bool:
+        """Whether predictions are to decide the cut-off, when this is the score that counts."""
+        return False
 
     # Rows and splits.
 
@@ -177,6 +183,13 @@ class RowsDataModule(LightningDataModule, ListsSettings):
     def times(self) -> np.ndarray | None:
         """What time-ordered folds go by."""
         return self.rows.times
+
+    def weights_of(self, rows: np.ndarray) -> Tensor | None:
+        return self.rows.weights_of(rows)
+
+    def by_weight(self, rows: np.ndarray) -> np.ndarray:
+        """For whatever takes no weights."""
+        return drawn(rows, self.rows.weights)
 
     def fingerprint(self) -> int:
         return self.rows.fingerprint()
@@ -281,7 +294,9 @@ class RowsDataModule(LightningDataModule, ListsSettings):
         other.statistics = statistics
         return other
 
-    def describe_predictions(self, values: Tensor, ids: np.ndarray | None, name: str) -> pd.DataFrame:
+    def describe_predictions(
+        self, values: Tensor, ids: np.ndarray | None, name: str, chosen: Tensor | None = None
+    ) -> pd.DataFrame:
         """`(rows, outputs)` as a table: any ids, the values or labels under `name`, and any probabilities."""
         columns: dict[Any, Any] = {} if ids is None else {self.id_name: ids}
         columns[name] = values[:, 0].numpy()
@@ -290,9 +305,8 @@ class RowsDataModule(LightningDataModule, ListsSettings):
                 not values.isnan().any(),
                 "the model gives no probabilities for some rows; look for NaN in its weights or inputs",
             )
-            columns[name] = np.array(self.classes, dtype=object)[
-                predicted_class(values, self.task.cutoff).numpy()
-            ]
+            chosen = predicted_class(values, self.task.cutoff) if chosen is None else chosen
+            columns[name] = np.array(self.classes, dtype=object)[chosen.numpy()]
             columns |= {f"probability_{label}": values[:, n].numpy() for n, label in enumerate(self.classes)}
         return pd.DataFrame(columns)
 
@@ -308,7 +322,7 @@ class RowsDataModule(LightningDataModule, ListsSettings):
     # Lightning's side.
 
     def describe_task(self) -> Task:
-        return self.task
+        return dataclasses.replace(self.task, own_metric=None) if self.task.own_metric else self.task
 
     def target_units(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         dtype = torch.float32 if device.type == "mps" else torch.float64
@@ -360,7 +374,8 @@ class RowsDataModule(LightningDataModule, ListsSettings):
         return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), batch_size=self.batch_size)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"task": dataclasses.asdict(self.task), "statistics": self.statistics, "row": self.blank_row}
+        task = dataclasses.asdict(self.describe_task())
+        return {"task": task, "statistics": self.statistics, "row": self.blank_row}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.task, self.statistics = Task(**state_dict["task"]), state_dict["statistics"]

@@ -258,6 +258,12 @@ class DatasetFolds:
     def side_by_side(self, folds: Sequence[Any], device: torch.device, briefly: bool = False) -> DatasetView:
         return DatasetView(folds, self._held, device)
 
+    def weights_of(self, rows: np.ndarray) -> None:
+        """A user's rows have no weights but those of their sampler."""
+
+    def by_weight(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
     def read_rows(self, rows: np.ndarray) -> Iterator[Any]:
         loader = self.loader(rows)
         return iter(loader[0] if isinstance(loader, list | tuple) else loader)

@@ -11,6 +11,7 @@ from torch import Tensor
 from lit_d2l.data.loaders import Rule, Take, TensorBatches
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import join_folds
+from lit_d2l.data.weighting import drawn
 from lit_d2l.seeding import Purpose, numpy_generator
 
 #: Finished rows are kept only up to this size; past it, more folds cost no more memory.
@@ -32,7 +33,7 @@ class FoldView:
     ) -> None:
         self._folds, self._data, self._device = folds, folds[0], device
         self._statistics = {k: t.to(device) for k, t in join_folds([f.statistics for f in folds]).items()}
-        self._x, self._y = rows.on(device)
+        (self._x, self._y), self._weights = rows.on(device), rows.weights
         self._width, self._first_rows = self._data.task.inputs, None
         marks = [None if are_new else self._data.scaling.marks(rows, fold.split.train) for fold in folds]
         self._marks = None if marks[0] is None else torch.stack(marks).to(device)  # type: ignore[arg-type]
@@ -49,7 +50,7 @@ class FoldView:
 
         def plan(epoch: int) -> tuple[list[np.ndarray], Take]:
             orders = [
-                numpy_generator(seed, Purpose.ORDER, s.number, epoch).permutation(s.train) for s in splits
+                self._order(s.train, numpy_generator(seed, Purpose.ORDER, s.number, epoch)) for s in splits
             ]
             if self._data.augment is None:
                 return orders, self._take
@@ -58,7 +59,14 @@ class FoldView:
 
         return TensorBatches(plan, [fold.rule for fold in self._folds], self._width, self._device)
 
-    def evaluation(self, rows: Sequence[np.ndarray], *_: Any) -> TensorBatches:
+    def _order(self, rows: np.ndarray, chance: np.random.Generator) -> np.ndarray:
+        rows = chance.permutation(rows)
+        return (
+            rows if self._weights is None else chance.permutation(drawn(rows, self._weights, chance.random()))
+        )
+
+    def evaluation(self, rows: Sequence[np.ndarray], *_: Any, by_weight: bool = True) -> TensorBatches:
+        rows = [drawn(numbers, self._weights) for numbers in rows] if by_weight else rows
         rules = [Rule(len(numbers), self._data.evaluated_rows) for numbers in rows]
         return TensorBatches(lambda _: (rows, self._take), rules, self._width, self._device, is_fixed=True)
 

@@ -1,13 +1,13 @@
 """Kaggle's house prices: the Ames housing data of Dean De Cock."""
 
-from typing import Literal, Unpack
+from collections.abc import Callable
+from typing import Any, Literal, Unpack
 
 from lit_d2l.data import hub
 from lit_d2l.data.base import BatchSize
 from lit_d2l.data.settings import HouseSettings
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables import Source
-from lit_d2l.metrics import Metric
 
 
 class KaggleHouseDataModule(TableDataModule):
@@ -17,7 +17,7 @@ class KaggleHouseDataModule(TableDataModule):
         self,
         root: str | None = None,
         target: str = "SalePrice",
-        metric: Metric | None = "log_rmse",
+        metric: str | Callable[..., Any] | None = "log_rmse",
         features: Literal["robust", "plain", "raw"] = "plain",
         scale_target: bool = False,
         batch_size: BatchSize = 64,

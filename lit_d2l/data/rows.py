@@ -24,6 +24,7 @@ class Rows:
         repeated_ids: The codes of a column that names something, such as a customer, with several rows.
         copies: The same for a row and its copies.
         wild: Marks the rows whose target is taken for a mistake.
+        weights: How much each row counts, where they differ.
         notes: What the reader did with cells that it could not read.
     """
 
@@ -36,6 +37,7 @@ class Rows:
     repeated_ids: np.ndarray | None = None
     copies: np.ndarray | None = None
     wild: np.ndarray | None = None
+    weights: np.ndarray | None = None
     notes: Sequence[str] = ()
     _on_devices: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict, repr=False)
 
@@ -56,6 +58,9 @@ class Rows:
         """The class indices, if the targets are classes."""
         return None if self.y is None or self.y.is_floating_point() else self.y.numpy()
 
+    def weights_of(self, rows: np.ndarray | slice = slice(None)) -> Tensor | None:
+        return None if self.weights is None else torch.tensor(self.weights[rows])
+
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """`x` and `y` on a device, copied there at most once."""
         if device not in self._on_devices:
@@ -70,7 +75,7 @@ class Rows:
     def fingerprint(self) -> int:
         """A checksum that changes when the data does."""
         checksum = 0
-        for array in (self.x.numpy(), self.targets.numpy(), self.groups, self.times):
+        for array in (self.x.numpy(), self.targets.numpy(), self.groups, self.times, self.weights):
             if array is not None:
                 checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
         return checksum
@@ -84,4 +89,7 @@ class Rows:
             None if first.y is None else torch.cat([chunk.targets for chunk in chunks]),
             np.concatenate([chunk.source_rows for chunk in chunks]),
             None if first.ids is None else np.concatenate([np.asarray(chunk.ids) for chunk in chunks]),
+            weights=None
+            if first.weights is None
+            else np.concatenate([np.asarray(c.weights) for c in chunks]),
         )

@@ -47,7 +47,9 @@ class HouseSettings(_Validated, total=False):
     test_path: str | pd.DataFrame | None
     task: Literal["auto", "regression", "binary", "multiclass"]
     positive: str | None
-    cutoff: float
+    cutoff: float | None
+    costs: dict[str, float] | None
+    weight: str | None
     drop: Sequence[str]
     numbers: Sequence[str]
     categories: Sequence[str]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
@@ -18,6 +18,7 @@ from lit_d2l.data.ranges import Departures, Ranges
 from lit_d2l.data.rich_scaling import RichScaling
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.scaling import Statistics
+from lit_d2l.data.scoring_rules import ScoringRules
 from lit_d2l.data.settings import TableSettings
 from lit_d2l.data.splitting import Structure
 from lit_d2l.data.table_features import basic_layout, full_layout, scaling_of
@@ -27,15 +28,17 @@ from lit_d2l.data.tables import Schema, Source, Table, TableOptions, read_table_
 from lit_d2l.data.tables.contents import LeftOut
 from lit_d2l.data.tables.dicts import read_dicts
 from lit_d2l.data.tables.names import listed
-from lit_d2l.errors import UsageError, require, suggest
-from lit_d2l.metrics import CLASS_METRICS, REGRESSION_METRICS, Metric
+from lit_d2l.digests import digest
+from lit_d2l.errors import UsageError, require
 from lit_d2l.task import Task
 
 
 class TableDataModule(RowsDataModule):
     """Infers the task and each column's kind, and yields scaled numbers and one-hot categories."""
 
-    after_reading = frozenset({"batch_size", "features", "ramps", "scale_target", "metric", "cutoff"})
+    after_reading = frozenset(
+        {"batch_size", "features", "ramps", "scale_target", "metric", "cutoff", "costs"}
+    )
     reads_tables = True
     _stored_schema: Schema | None = None
 
@@ -45,9 +48,9 @@ class TableDataModule(RowsDataModule):
         target: str | None = None,
         test_path: str | pd.DataFrame | None = None,
         task: Literal["auto", "regression", "binary", "multiclass"] = "auto",
-        metric: Metric | None = None,
+        metric: str | Callable[..., Any] | None = None,
         positive: str | None = None,
-        cutoff: float = 0.5,
+        cutoff: float | None = None,
         drop: Sequence[str] = (),
         numbers: Sequence[str] = (),
         categories: Sequence[str] = (),
@@ -69,6 +72,8 @@ class TableDataModule(RowsDataModule):
         junk: Literal["missing"] | None = None,
         outliers: Literal["keep"] | None = None,
         texts: Sequence[str] | None = None,
+        weight: str | None = None,
+        costs: dict[str, float] | None = None,
         **settings: Unpack[TableSettings],
     ) -> None:
         """What to read, and what to predict. All but the first two can be left to inference.
@@ -78,9 +83,12 @@ class TableDataModule(RowsDataModule):
             target: The column to predict.
             test_path: A second table for `test` and `predict`.
             task: What kind of target it is.
-            metric: The score that counts; by default rmse, or log_loss for classes.
+            metric: The score that counts; rmse (the default), mse, mae, r2 or log_rmse; for classes log_loss
+                (the default), accuracy, auc, average_precision, f1, balanced_accuracy or cost. Or a function
+                or torchmetrics metric, or its import path.
             positive: The positive one of two classes.
-            cutoff: The probability from which the positive class is predicted.
+            cutoff: The probability from which the positive class is predicted. By default it follows from
+                the costs, or is chosen for f1 or balanced_accuracy, or is 0.5.
             drop: Columns to leave out.
             numbers: Columns to read as numbers.
             categories: Columns to read as categories.
@@ -105,6 +113,8 @@ class TableDataModule(RowsDataModule):
             junk: "missing" takes a stray cell among numbers or dates, or one in another unit, as missing.
             outliers: "keep" trains on, and scores, the few targets that lie too far out to be believed.
             texts: Columns to read as free text.
+            weight: The column that says how much each row counts, in training and in the scores.
+            costs: What each mistake costs, such as {miss: 5, false_alarm: 1}.
         """
         super().__init__(**settings)
         self._path, self._test_path = (
@@ -113,9 +123,9 @@ class TableDataModule(RowsDataModule):
             else str(Path(source).expanduser().absolute())
             for source in (path, test_path)
         )
-        self.hparams.update({key: value for key, value in self.settings().items() if isinstance(value, str)})
+        self.rules = ScoringRules(metric, cutoff, costs)
+        self.hparams.update({k: v for k, v in self.written_settings().items() if isinstance(v, str)})
         require(target is not None, "name the column to predict with --data.target")
-        require(0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
         require(
             features in ("robust", "plain", "raw"),
             f"data.features must be robust, plain or raw, not {features!r}",
@@ -125,7 +135,17 @@ class TableDataModule(RowsDataModule):
         require_count(ramps, "data.ramps", least=0)
 
     def settings(self) -> dict[str, Any]:
-        return {**self.hparams, "path": self._path, "test_path": self._test_path}
+        metric = {"metric": own.given} if (own := self.rules.own_metric) else {}
+        return {**self.hparams, "path": self._path, "test_path": self._test_path, **metric}
+
+    def written_settings(self) -> dict[str, Any]:
+        return super().written_settings() | ({"metric": own.path} if (own := self.rules.own_metric) else {})
+
+    def details(self) -> int:
+        return digest(own.given) if (own := self.rules.own_metric) and own.given != own.path else 0
+
+    def chooses_cutoff(self, metric: str | None) -> bool:
+        return self.rules.chooses_cutoff(metric)
 
     def source(self) -> Source:
         if self._path is None:
@@ -302,27 +322,24 @@ class TableDataModule(RowsDataModule):
 
     @cached_property
     def task(self) -> Task:
-        metric, classes = self.hparams["metric"], len(self.classes)
-        allowed = CLASS_METRICS if classes else REGRESSION_METRICS
-        require(
-            metric is None or metric in allowed,
-            f"data.metric {metric} does not suit a {self.schema.task} target; {suggest('', allowed)}",
-        )
+        metric = self.rules.metric
+        if self.rules.own_metric:
+            self.rules.own_metric.check(self.rows.weights is not None)
         smallest = self.rows.targets.min().item()
         require(
-            metric != "log_rmse" or smallest > 0,
+            metric != "log_rmse" or smallest > 0 or self.classes,
             f"log_rmse needs targets above 0, but {self.target_name!r} holds {smallest:g}; "
             "choose another metric",
         )
-        return self._task_of(
+        task = self._task_of(
             self.scaling.inputs,
             numbers=self.scaling.numbers,
             ramps=self.scaling.ramps,
             columns=tuple(self.scaling.columns),
             metric=metric,
             floor=smallest if 0 < smallest < 1 else 1.0,
-            cutoff=self.hparams["cutoff"],
         )
+        return self.rules.applied(task)
 
     def state_dict(self) -> dict[str, Any]:
         layout = self.layout and dataclasses.asdict(self.layout)
@@ -339,10 +356,7 @@ class TableDataModule(RowsDataModule):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        # The metric and the cut-off only say how to score, so this module's own stand.
-        self.task = dataclasses.replace(
-            self.task, metric=self.hparams["metric"], cutoff=self.hparams["cutoff"]
-        )
+        self.task = self.rules.applied(self.task)  # they only say how to score, so this module's own stand
         self.schema = self._stored_schema = Schema.from_dict(state_dict["schema"])
         self.ranges = state_dict.get("ranges") and Ranges(**state_dict["ranges"])
         self.repeated_id = state_dict.get("repeated_id")

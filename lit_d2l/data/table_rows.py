@@ -16,7 +16,9 @@ def as_rows(table: Table) -> Rows:
         y = y[:, None]
     targets = None if y is None else torch.tensor(y)
     x, notes = torch.from_numpy(table.features), [note for note in table.notes if "--data.junk" in note]
-    return Rows(x, targets, table.rows, table.ids, table.groups, table.times, notes=notes)
+    return Rows(
+        x, targets, table.rows, table.ids, table.groups, table.times, weights=table.weights, notes=notes
+    )
 
 
 def marked_rows(table: Table, keep_outliers: bool, log_target: bool) -> Rows:

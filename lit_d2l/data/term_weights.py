@@ -38,8 +38,8 @@ class TermRegression:
     def fit(self, is_phrase: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `(PARTS + 1, terms, outputs)` weights, and the `(terms,)` rarities.
 
-        The weights are without each part's rows, and then from all. The outputs are scaled to a variance of 1.
-        They are 0 if the text does not help.
+        The weights are without each part's rows, and then from all. The outputs are scaled to a variance
+        of 1. They are 0 if the text does not help.
         """
         rows = self.counts.count_nonzero(0)
         usual = np.where(rows > 1, np.log((1 + len(self.y)) / (1 + rows)) + 1, 0)

@@ -14,6 +14,8 @@ from packaging.version import Version
 from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 from lit_d2l.data.splitting import Split
 from lit_d2l.data.target_scaling import scaled_target
@@ -79,21 +81,38 @@ def _member(recipe: Recipe, split: Split, seed: int) -> Trained:
         name: torch.full_like(t, _UNSCALED[name]) if name in _UNSCALED else t
         for name, t in fold.statistics.items()
     }
-    batches = data.side_by_side([fold], torch.device("cpu"), briefly=True).evaluation([split.train])
+    batches = data.side_by_side([fold], torch.device("cpu"), briefly=True).evaluation(
+        [split.train], by_weight=False
+    )
     x = np.concatenate([without_ramps(part.tensors[0][0], data.task) for (part,) in batches.epoch(0)])
-    y = data.rows.targets[split.train]
+    y, weights = data.rows.targets[split.train], data.weights_of(split.train)
+    weighted = {} if weights is None else {_weight_parameter(module.estimator): weights.numpy()}
     module.task, module.known = data.task, y.unique().tolist() if data.classes else []
     for part in filter(is_estimator, [module.estimator, *module.estimator.get_params().values()]):
         _prepare(part, seed, data.classes, module.known)
     if data.classes:
-        module.estimator = _fitted_classifier(module.estimator, x, np.searchsorted(module.known, y.numpy()))
+        module.estimator = _fitted_classifier(
+            module.estimator, x, np.searchsorted(module.known, y.numpy()), weighted
+        )
     else:
         y = scaled_target(y[None], fold.statistics)[0] if "target_scale" in fold.statistics else y
-        module.estimator.fit(x, y.squeeze(1).double().numpy())
+        module.estimator.fit(x, y.squeeze(1).double().numpy(), **weighted)
     model = model_of(module.eval(), recipe, fold, Layout(gives_probabilities=True))
     (held_out,) = predict_rows(recipe, [model], split.scored)
     require(held_out is None or held_out.values.isfinite().all(), "its predictions are not all finite")
     return Trained(split, model, held_out=held_out)
+
+
+def _weight_parameter(estimator: Any) -> str:
+    """What `fit` calls the rows' weights."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weight_parameter(last)}"
+    require(
+        has_fit_parameter(estimator, "sample_weight"),
+        f"{type(estimator).__name__} takes no sample_weight, which data.weight needs; choose one that does",
+    )
+    return "sample_weight"
 
 
 def _prepare(part: Any, seed: int, classes: Sequence[str], known: list[int]) -> None:
@@ -111,16 +130,18 @@ def _prepare(part: Any, seed: int, classes: Sequence[str], known: list[int]) -> 
             part.set_params(**{name: {n: weights.get(classes[own], 1) for n, own in enumerate(known)}})
 
 
-def _fitted_classifier(estimator: Any, x: np.ndarray, y: np.ndarray) -> Any:
+def _fitted_classifier(estimator: Any, x: np.ndarray, y: np.ndarray, weighted: dict[str, np.ndarray]) -> Any:
     """One that gives probabilities. `y` numbers the classes that these rows have, from 0."""
     counts = np.bincount(y)
     if len(counts) == 1:
-        estimator = DummyClassifier()
+        estimator, weighted = DummyClassifier(), {}
     elif not hasattr(estimator, "predict_proba"):
         # A temperature leaves the estimator's own choice of class. Each inner fold needs every class.
         folds = int(np.clip(counts.min(), 2, _CALIBRATION_FOLDS))
         estimator = CalibratedClassifierCV(estimator, method=_CALIBRATION, cv=folds, ensemble=False)
         rows = np.repeat(np.arange(len(y)), 1 + (counts[y] == 1))
+        # The calibration takes them under its own name, and a pipeline inside it under its last step's.
+        weighted = {name: own[rows] for given, own in weighted.items() for name in (given, "sample_weight")}
         x, y = x[rows], y[rows]
-    estimator.fit(x, y)
+    estimator.fit(x, y, **weighted)
     return estimator

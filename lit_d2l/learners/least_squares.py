@@ -26,7 +26,7 @@ def solve_exactly(recipe: Recipe, splits: Sequence[Split]) -> Outcome:
     layout = layout_of(model_of(solver, recipe, first), recipe, splits[0])
     for split in splits:
         model = model_of(solver, recipe, fold := data.fold(split), layout)
-        solver.solve(map(model.finished, data.read_rows(split.train)))
+        solver.solve(map(model.finished, data.read_rows(split.train)), data.weights_of(split.train))
         outcome.members.append(Trained(split, model, held_out=predict_rows(recipe, [model], split.scored)[0]))
         model.make_later(partial(made, fold, {name: t.clone() for name, t in solver.state_dict().items()}))
     return outcome

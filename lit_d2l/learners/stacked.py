@@ -366,7 +366,10 @@ class _Training(Callback):
             for model in models:
                 model.layout, model.module.trainer = layout, None
                 for callback in as_list(model.module.configure_callbacks()) if len(split.watch) else ():
-                    callback.apply(model.module, map(model.finished, recipe.data.read_rows(split.watch)))
+                    callback.apply(
+                        model.module,
+                        map(model.finished, recipe.data.read_rows(recipe.data.by_weight(split.watch))),
+                    )
             held_out = predict_rows(recipe, models, split.scored)
             for n, outcome, model, held in zip(numbers, outcomes, models, held_out, strict=True):
                 own = {name: float(values[n]) for name, values in logged.items()}

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lit_d2l.learners.table_rows import Arrays
 from lit_d2l.predictors.forest import Forest, Tree
 from lit_d2l.task import Task
 
-Rows = tuple[np.ndarray, np.ndarray]
 _BAGGED = {"bagging_fraction": 0.8, "bagging_freq": 1}
 #: By name. A blend has the first three, and a search tries them all. Boosted ones have a learning rate.
 KINDS: dict[str, dict[str, Any]] = {
@@ -70,23 +70,28 @@ def kinds_for(task: Task, count: int) -> list[str]:
 
 
 def grow(
-    kind: str, task: Task, train: Rows, watch: Rows | None, seed: int, rounds: int | None = None
+    kind: str, task: Task, train: Arrays, watch: Arrays | None, seed: int, rounds: int | None = None
 ) -> Forest:
     """Boosting stops by the `watch` rows. Given its `rounds`, a forest is the one to deliver."""
     if is_boosted(kind):
         return _boosted(KINDS[kind], task, train, watch, seed, rounds)
-    return _randomised(KINDS[kind], task, train, _FOLD_TREES if rounds is None else _DELIVERED_TREES, seed)
+    count = _FOLD_TREES if rounds is None else _DELIVERED_TREES
+    return forest_of(randomised(KINDS[kind], task, train, count, seed), task)
 
 
-def _randomised(settings: dict[str, Any], task: Task, train: Rows, count: int, seed: int) -> Forest:
+def randomised(settings: dict[str, Any], task: Task, train: Arrays, count: int, seed: int) -> Any:
+    """scikit-learn's fitted model."""
     from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
-    x, y = train
+    x, y, weights = train
     tried = int(np.clip(round(settings["max_features"] * x.shape[1]), 1, _TRIED_AT_A_SPLIT))
     limits = {"max_features": tried, "max_leaf_nodes": _MOST_LEAVES if len(y) > _MOST_LEAVES else None}
     kind = ExtraTreesClassifier if task.classify else ExtraTreesRegressor
-    model = kind(count, max_depth=_MOST_DEPTH, random_state=seed, **settings | limits).fit(x, y)
-    trees = []
+    return kind(count, max_depth=_MOST_DEPTH, random_state=seed, **settings | limits).fit(x, y, weights)
+
+
+def forest_of(model: Any, task: Task) -> Forest:
+    trees, count = [], len(model.estimators_)
     for own in (estimator.tree_ for estimator in model.estimators_):
         values = np.zeros((own.node_count, task.outputs), np.float32)
         values[:, model.classes_ if task.classify else [0]] = own.value[:, 0] / count
@@ -97,7 +102,7 @@ def _randomised(settings: dict[str, Any], task: Task, train: Rows, count: int, s
 
 
 def _boosted(
-    settings: dict[str, Any], task: Task, train: Rows, watch: Rows | None, seed: int, rounds: int | None
+    settings: dict[str, Any], task: Task, train: Arrays, watch: Arrays | None, seed: int, rounds: int | None
 ) -> Forest:
     import lightgbm
 
@@ -117,9 +122,9 @@ def _boosted(
         rounds = min(most, round(_UNWATCHED_STEPS / settings["learning_rate"]))
     booster = lightgbm.train(
         parameters,
-        lightgbm.Dataset(*train),
+        lightgbm.Dataset(train.x, train.y, weight=train.weights),
         rounds or most,
-        None if rounds or watch is None else [lightgbm.Dataset(*watch)],
+        None if rounds or watch is None else [lightgbm.Dataset(watch.x, watch.y, weight=watch.weights)],
         callbacks=None if rounds else [lightgbm.early_stopping(_PATIENCE, verbose=False)],
     )
     texts = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]

@@ -246,14 +246,14 @@ class SmallModel(LightningModule, Preferences, ListsSettings):
     def configure_callbacks(self) -> list[Callback]:
         return [least_squares.LeastSquares()] if self.hparams["solver"] == "exact" else []
 
-    def solve(self, batches: Iterable[Any]) -> None:
+    def solve(self, batches: Iterable[Any], weights: Tensor | None = None) -> None:
         own = [n for n in _SHAPE_TRAINING if not getattr(type(self), n).__module__.startswith(__package__)]
         require(not own, f"model.solver exact would skip your {' and '.join(own)}; use the gradient solver")
         layers = linear_layers(self)
         require(
             len(layers) == 1, "model.solver exact fits a net of one linear layer; use the gradient solver"
         )
-        least_squares.solve(layers[0], batches, self.hparams["weight_decay"])
+        least_squares.solve(layers[0], batches, self.hparams["weight_decay"], weights)
 
     # Scoring.
 

@@ -23,7 +23,9 @@ class LeastSquares(Callback):
 
 
 @torch.no_grad()
-def solve(layer: nn.Linear, batches: Iterable[Any], weight_decay: float) -> None:
+def solve(
+    layer: nn.Linear, batches: Iterable[Any], weight_decay: float, weights: Tensor | None = None
+) -> None:
     """Give `layer` the least MSE + weight_decay/2·‖w‖² on `(x, y)` batches, in float64.
 
     It keeps only the triangle of a QR factorisation of `[1, x, y]`: memory does not grow with the rows,
@@ -34,6 +36,8 @@ def solve(layer: nn.Linear, batches: Iterable[Any], weight_decay: float) -> None
     for x, y in batches:
         columns = [part.reshape(len(x), -1).cpu().double() for part in (x, y)]
         blocks.append(torch.cat([torch.ones_like(columns[0][:, : int(has_bias)]), *columns], dim=1))
+        if weights is not None:
+            blocks[-1] *= (weights[rows : rows + len(x), None] / weights.mean()).sqrt()
         rows += len(x)
         if sum(map(len, blocks)) > 8 * blocks[0].shape[1]:
             blocks = [torch.linalg.qr(torch.cat(blocks), mode="r").R]

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from lit_d2l.data.arrays import BATCH_SIZE, batches_of, conformed, read_arrays
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.errors import RangeWarning, require
+from lit_d2l.predictors.additions import Additions
 from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.forest import is_plain
 from lit_d2l.predictors.joined_nets import JoinedNets
@@ -50,6 +51,7 @@ class Predictor(Shown, LightningModule):
         super().__init__()
         self.models, self.members = list(models), nn.ModuleList(model.module for model in models)
         self.run_scores: dict[str, Any] = {}
+        self.additions = Additions()
         self.eval()
 
     def __getattr__(self, name: str) -> Any:
@@ -69,8 +71,12 @@ class Predictor(Shown, LightningModule):
         return pytree.tree_map(mean_of, *(m.get_submodule(entry)(*args, **kwargs) for m in self.members))
 
     @torch.no_grad()
-    def predict(self, source: Any) -> Any:
-        """`(rows, outputs)` for a tensor of inputs, a Dataset, a DataLoader or a file of arrays."""
+    def predict(self, source: Any, interval: float | None = None, explain: bool = False) -> Any:
+        """`(rows, outputs)` for a tensor of inputs, a Dataset, a DataLoader or a file of arrays.
+
+        A model of a table takes and gives more, as `RowsPredictor.predict` says.
+        """
+        self.additions.check(self.models[0].data, interval, explain)
         source = read_arrays(source)
         first = source[0] if isinstance(source, list) and source else None
         if isinstance(source, np.ndarray) or (isinstance(first, list) and np.isscalar(first[0])):
@@ -111,10 +117,16 @@ class Predictor(Shown, LightningModule):
         are_places = all(isinstance(key, int) for key in parts)
         return [parts.get(place, blank) for place in range(max(parts) + 1)] if are_places else parts, x
 
-    def frames(self, source: Any, share_out: Callable[..., Any] | None = None) -> Iterator[pd.DataFrame]:
+    def frames(
+        self,
+        source: Any,
+        share_out: Callable[..., Any] | None = None,
+        interval: float | None = None,
+        explain: bool = False,
+    ) -> Iterator[pd.DataFrame]:
         """What the `predict` command writes; by default for the data module's `predict_dataloader`."""
         source = self.models[0].data.own_loader("predict_dataloader") if source is None else source
-        yield numbered_columns("prediction", self.predict(source))
+        yield numbered_columns("prediction", self.predict(source, interval, explain))
 
     def joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """`frames` as Python gets them."""
@@ -178,26 +190,42 @@ class RowsPredictor(Predictor):
             return mean_of(*outputs).double()
         return mean_of(*(each.values(own) for each, own in zip(self.models, outputs, strict=True)))
 
-    def predict(self, source: Any = None) -> Any:
+    def predict(self, source: Any = None, interval: float | None = None, explain: bool = False) -> Any:
         """Predict a file, a DataFrame, a dict or a list of dicts; by default, the data set's own test rows.
+
+        Args:
+            source: The rows.
+            interval: Adds `lower` and `upper`, between which this share of true values lie.
+            explain: Adds `base` and each `contribution_COLUMN`, which sum to the predicted number, or to
+                the predicted class's probability.
 
         Returns:
             A row for each row: the id if there is one, the target, and each class's probability. For data
             that is no table, a tensor, a Dataset or a DataLoader of raw rows gives `(rows, outputs)`.
         """
         if source is not None and not self.data.reads_tables:
+            self.additions.check(self.data, interval, explain)
             return torch.cat([self.values(rows.x) for rows in self.data.read_input(source, labelled=False)])
-        frame = self.joined(self.frames(source))
+        frame = self.joined(self.frames(source, None, interval, explain))
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame
 
     def joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return self.data.typed(super().joined(frames), self.data.target_name)
 
-    def frames(self, source: Any, share_out: Callable[..., Any] | None = None) -> Iterator[pd.DataFrame]:
+    def frames(
+        self,
+        source: Any,
+        share_out: Callable[..., Any] | None = None,
+        interval: float | None = None,
+        explain: bool = False,
+    ) -> Iterator[pd.DataFrame]:
         """`predict`, a chunk of the source at a time, with the classes as the table spelt them."""
         data, departures = self.data, self.data.departures()
+        self.additions.check(data, interval, explain)
         for rows in [data.rows_to_predict()] if source is None else data.read_input(source, labelled=False):
-            yield data.describe_predictions((share_out or self.values)(rows.x), rows.ids, data.target_name)
+            values = (share_out or self.values)(rows.x)
+            frame = data.describe_predictions(values, rows.ids, data.target_name)
+            yield self.additions.joined(frame, self, rows.x, values, interval, explain)
             if departures is not None:
                 departures.add(rows)
         if departures is not None and (notes := departures.notes()):

@@ -40,11 +40,11 @@ def permutation_importances(outcome: Outcome) -> Importances | None:
     wanted = int(np.clip(_MOST_WORK / (work * len(names)), _FEWEST_ROWS, _MOST_ROWS))
     each = min(-(-wanted // len(fits)), *(len(fit.split.scored) for fit in fits))
     generator = numpy_generator(recipe.seed, Purpose.REPORT)
-    rows = np.stack([generator.choice(fit.split.scored, each, replace=False) for fit in fits])
+    rows = np.stack([generator.choice(data.by_weight(fit.split.scored), each, replace=False) for fit in fits])
     own = data.rows.x[rows]
     other = own.flatten(0, 1)[generator.permutation(rows.size)].view_as(own)
     target = data.rows.targets[rows.ravel()]
-    metric = "log_loss" if task.classify else (task.metric or "rmse").replace("r2", "rmse")
+    metric = "log_loss" if task.classify else task.metric if task.metric in metrics.BY_ROW else "rmse"
 
     # The first mask changes nothing. The parts of a date are shuffled together.
     places = torch.tensor([names.index(name) for name in data.schema.sources])

@@ -10,7 +10,7 @@ from matplotlib.image import imsave
 
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables.names import counted
-from lit_d2l.metrics import predicted_class
+from lit_d2l.metrics import Scored
 from lit_d2l.report.page import data_url
 from lit_d2l.report.predictions import Predictions
 from lit_d2l.report.score_tables import Table
@@ -20,8 +20,8 @@ _MOST_CLASSES, _WORST = 20, 12
 
 def confusion(held: Predictions) -> dict[str, Any]:
     """Counts of true against predicted classes, for the commonest."""
-    count, predicted = len(held.classes), predicted_class(held.values, held.task.cutoff)
-    counts = torch.bincount(held.target * count + predicted, minlength=count**2).view(count, count)
+    count = len(held.classes)
+    counts = torch.from_numpy(Scored(held.values, held.target, chosen=held.chosen).confusion(held.task))
     shown = counts.sum(1).argsort(descending=True, stable=True)[:_MOST_CLASSES].sort().values.tolist()
     return {
         "classes": [held.classes[n] for n in shown],
@@ -38,7 +38,7 @@ def _worst(held: Predictions) -> list[tuple[int, Any, Any]]:
         return list(
             zip(held.rows[places.numpy()].tolist(), true[:, 0].tolist(), values[:, 0].tolist(), strict=True)
         )
-    labels = predicted_class(values, held.task.cutoff).tolist()
+    labels = Scored(held.values, held.target, chosen=held.chosen)[places].classes(held.task).tolist()
     return [
         (int(held.rows[place]), held.classes[right], f"{held.classes[label]} ({chances[label]:.0%})")
         for place, right, label, chances in zip(places, true.tolist(), labels, values.tolist(), strict=True)

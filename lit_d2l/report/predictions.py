@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_d2l import metrics
 from lit_d2l.learners.outcome import Outcome
-from lit_d2l.selection.scoring import held_out, pooled
+from lit_d2l.selection.scoring import scored_folds
 from lit_d2l.task import Task
 
 
@@ -22,6 +22,7 @@ class Predictions:
         values: `(rows, outputs)` in the target's units, or class probabilities.
         target: `(rows, outputs)` of numbers, or `(rows,)` of class indices.
         classes: Their names; none for regression.
+        chosen: Each row's predicted class.
     """
 
     rows: np.ndarray
@@ -29,6 +30,7 @@ class Predictions:
     target: Tensor
     task: Task
     classes: Sequence[str] = ()
+    chosen: Tensor | None = None
 
     @property
     def loss_name(self) -> str:
@@ -61,11 +63,12 @@ def out_of_fold(outcome: Outcome) -> Predictions | None:
     """None without scored rows, or if the module gives nothing that can be set against a target."""
     if outcome.task is None or not len(outcome.members[0].split.scored):
         return None
-    values, target = pooled(held_out(outcome))
+    scored = metrics.Scored.pooled(scored_folds(outcome))
+    values, target = scored.values, scored.target
     rows = np.concatenate([bags[0].split.scored for bags in outcome.by_fold()])
     if len(rows) != len(target):  # the data module's own validation loader
         rows = np.arange(len(target))
-    return Predictions(rows, values, target, outcome.task, outcome.classes)
+    return Predictions(rows, values, target, outcome.task, outcome.classes, scored.classes(outcome.task))
 
 
 def evenly(count: int, most: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_d2l.learners.outcome import Outcome, Trained
 from lit_d2l.predictors.layout import at
 from lit_d2l.report.predictions import Predictions, evenly
-from lit_d2l.seeding import seeded
+from lit_d2l.seeding import Purpose, numpy_generator, seeded
 from lit_d2l.selection.scoring import predicted
 from lit_d2l.task import Task
 
@@ -40,8 +40,17 @@ def samples(outcome: Outcome, task: Task) -> list[tuple[Sample, Sample | None]]:
         ]
 
 
+def _chosen(outcome: Outcome, rows: np.ndarray, count: int) -> np.ndarray:
+    """Places among `count`. Weighted rows are thinned until they count alike, since copies would mislead."""
+    if (weights := outcome.recipe.data.weights_of(rows)) is None:
+        return evenly(count, _MOST_ROWS)
+    chances = (weights / weights.quantile(0.9)).numpy()
+    kept = np.flatnonzero(numpy_generator(outcome.recipe.seed, Purpose.REPORT, 2).random(count) < chances)
+    return kept[evenly(len(kept), _MOST_ROWS)]
+
+
 def _training(outcome: Outcome, task: Task, member: Trained) -> Sample:
-    rows = member.split.train[evenly(len(member.split.train), _MOST_ROWS)]
+    rows = member.split.train[_chosen(outcome, member.split.train, len(member.split.train))]
     predictions = Predictions(rows, *predicted(outcome, member, rows), task, outcome.classes)
     return _with_features(predictions, _inputs(outcome, member, rows))
 
@@ -51,7 +60,7 @@ def _held_out(outcome: Outcome, task: Task, member: Trained) -> Sample | None:
         return None
     (_, values, target), scored = member.held_out, member.split.scored
     assert target is not None  # or the outcome would have no task
-    kept = evenly(len(values), _MOST_ROWS)
+    kept = _chosen(outcome, scored, len(values))
     if len(scored) == len(values):
         rows, inputs = scored[kept], _inputs(outcome, member, scored[kept])
     else:  # the data's own validation loader, which can only be read whole

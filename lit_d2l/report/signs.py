@@ -177,7 +177,8 @@ def _add_scores(signs: Signs, result: Result, task: Task) -> None:
     signs.unexplained = signs.validation / constant if constant else nan
     signs.metric, signs.maximise = objective.name.removeprefix("val/"), bool(objective.maximise)
     names = {part: f"{part}/{signs.metric}" for part in ("val", "baseline", *_ELSEWHERE)}
-    signs.scores = {part: metrics[name] for part, name in names.items() if name in metrics}
+    if not task.own_metric:  # whose perfect score is not known
+        signs.scores = {part: metrics[name] for part, name in names.items() if name in metrics}
 
 
 def _add_predictions(signs: Signs, outcome: Outcome, task: Task, held_out: Predictions | None) -> None:

@@ -14,10 +14,13 @@ import torch
 from lit_d2l.blueprint import Blueprint
 from lit_d2l.data.base import RowsDataModule
 from lit_d2l.data.scaling import join_folds
+from lit_d2l.data.table import TableDataModule
 from lit_d2l.errors import Unstackable, UsageError, require
 from lit_d2l.estimator_blueprint import imported
 from lit_d2l.learners.outcome import Trained
+from lit_d2l.own_metric import is_importable
 from lit_d2l.plain_values import describe
+from lit_d2l.predictors.additions import Additions
 from lit_d2l.predictors.average import Predictor, average_of
 from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.layout import Layout
@@ -70,7 +73,7 @@ def write_model(path: Path, result: Result, header: dict[str, Any]) -> None:
     if 1 < len(by_fold := result.delivered.by_fold()) <= MAX_SUB_RUNS:
         for bags in by_fold:
             write(path.parent / f"fold_{bags[0].split.fold}" / path.name, bags)
-    write(path, members, blend=result.blend and result.blend.state())
+    write(path, members, blend=result.blend and result.blend.state(), additions=result.additions.state())
 
 
 @dataclass(eq=False)
@@ -80,6 +83,8 @@ class StoredModel:
     path: Path
     checkpoint: dict[str, Any]
     recipe: Recipe
+    #: The run's own metric, if it may not or cannot be imported.
+    unopened_metric: str | None = None
     _predictor: Any = None
 
     @property
@@ -110,6 +115,7 @@ class StoredModel:
                 model.layout = layout
             blend = self.checkpoint.get("blend")
             self._predictor = average_of(models, blend and Blend.of_state(blend, data.scaling))
+            self._predictor.additions = Additions.of_state(self.checkpoint.get("additions", {}))
             if scores := self.header.get("scores"):
                 self._predictor.run_scores = {**scores, "notes": self.header.get("notes", [])}
         return self._predictor
@@ -181,7 +187,24 @@ def open_model(
             Blueprint(factory, {**stored["init_args"], **(given if isinstance(given, Mapping) else {})})
         )
     recipe = Recipe.of(halves[0], halves[1], trainer, seed=config["seed_everything"])
-    return StoredModel(Path(path), checkpoint, recipe).with_own_data()
+    recipe, unopened = _scored_as_asked(recipe, (config["data"] or {}).get("init_args", {}), trust)
+    return StoredModel(Path(path), checkpoint, recipe, unopened).with_own_data()
+
+
+def _scored_as_asked(recipe: Recipe, stored: Mapping[str, Any], trust: bool) -> tuple[Recipe, str | None]:
+    """New costs overrule a stored cut-off, and predicting goes on without a metric that would need trust."""
+    if not isinstance(recipe.data, TableDataModule):
+        return recipe, None
+    now, changes = recipe.data.settings(), dict[str, Any]()
+    if now["costs"] not in (None, stored.get("costs")) and now["cutoff"] == stored.get("cutoff"):
+        changes["cutoff"] = None
+    own = recipe.data.rules.own_metric
+    if own and own.given == stored.get("metric") and not (trust and is_importable(own.path)):
+        changes["metric"] = None
+    if changes:
+        (data := type(recipe.data)(**now | changes)).seed = recipe.data.seed
+        recipe = dataclasses.replace(recipe, data=data)
+    return recipe, own.path if own and "metric" in changes else None
 
 
 def load(path: str | Path, model: Any = None, data: Any = None, trust: bool = False) -> Predictor:

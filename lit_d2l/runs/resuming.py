@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lit_d2l.data.scoring_rules import CHOOSING
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables import Schema
 from lit_d2l.errors import UsageError, require
@@ -25,6 +26,10 @@ _MAY_CHANGE = (
     "search.grace_seconds",
     "cv.stack",
 )
+_AFTER_FORMAT_1 = (
+    *(f"data.{name}" for name in ("header", "junk", "outliers", "texts", "weight", "costs")),
+    "model.trees",
+)
 
 
 def _may_grow(config: Mapping[str, Any]) -> tuple[str, ...]:
@@ -32,9 +37,22 @@ def _may_grow(config: Mapping[str, Any]) -> tuple[str, ...]:
     return _MORE_TRIALS if "search" in config else _MORE_EPOCHS
 
 
+def _settled(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted settings as format 1 spelt them, since a shared search is found by their checksum."""
+    settings = {n: value for n, value in flatten(config) if value is not None or n not in _AFTER_FORMAT_1}
+    is_plain = (
+        not any(n.startswith("data.costs") for n in settings) and settings.get("data.metric") not in CHOOSING
+    )
+    if is_plain and settings.get("data.cutoff", 0.5) is None:
+        settings["data.cutoff"] = 0.5
+    return settings
+
+
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The dotted settings that stay the same for as long as a run lasts."""
-    return {name: value for name, value in flatten(config) if name not in _MAY_CHANGE + _may_grow(config)}
+    return {
+        name: value for name, value in _settled(config).items() if name not in _MAY_CHANGE + _may_grow(config)
+    }
 
 
 def as_begun(recipe: Recipe, folder: Path | None, state: Mapping[str, Any]) -> Recipe:
@@ -51,7 +69,7 @@ def check_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any])
     """Refuse to go on with other settings or data. Return whether more epochs or trials are asked for."""
     advice = "repeat its settings, or choose another --out"
     require(saved["command"] == wanted["command"], f"{folder} holds a run of {saved['command']}; {advice}")
-    before, now = dict(flatten(saved["config"])), dict(flatten(wanted["config"]))
+    before, now = _settled(saved["config"]), _settled(wanted["config"])
     if "details" not in saved:  # format 1 minimised a score of no known direction without being told
         before |= {
             n: "min"

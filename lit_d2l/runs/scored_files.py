@@ -39,6 +39,7 @@ def entrant(
 
 
 def read_entrant(folder: Path) -> Entrant:
+    """The finished run in this folder."""
     require(
         (folder / METRICS).is_file() and (folder / CONFIG).is_file(),
         f"{folder} holds no finished run; name the --out of a fit, cv or tune",
@@ -80,4 +81,4 @@ def _from_oof(path: Path, config: Mapping[str, Any]) -> ScoredRows | None:
         target.min() if 0 < target.min() < 1 else 1.0,
     )
     units = None if settings.get("group") else rows
-    return ScoredRows(rows, folds, units, values, target, classes, settings.get("cutoff", 0.5), floor)
+    return ScoredRows(rows, folds, units, values, target, classes, settings.get("cutoff") or 0.5, floor)

@@ -7,6 +7,7 @@ from typing import Any
 import lit_d2l
 from lit_d2l.errors import require
 from lit_d2l.estimator_blueprint import EstimatorBlueprint, public_name
+from lit_d2l.metrics import BUILT_IN_METRICS
 from lit_d2l.models.estimator import PICKLED, EstimatorModule
 from lit_d2l.plain_values import flatten
 from lit_d2l.storage.checkpoints import HEADER
@@ -44,6 +45,9 @@ def require_harmless(config: Mapping[str, Any], path: str | Path, named: Collect
     for name, value in flatten(config):
         section = name.partition(".")[0]
         require(name != "search.storage" or not value, f"{path} names the database {value!r}; {_ADVICE}")
+        # Only a run that goes on has a trainer here. An opened model does without such a metric.
+        is_own_metric = name == "data.metric" and value not in (None, *BUILT_IN_METRICS)
+        require(not (is_own_metric and "trainer" in config), f"{path} names the metric {value!r}; {_ADVICE}")
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, Mapping):
                 if item:

@@ -19,7 +19,7 @@ from torch import Tensor
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.learners import trees
 from lit_d2l.learners.outcome import Outcome, Trained
-from lit_d2l.learners.table_rows import TableRows
+from lit_d2l.learners.table_rows import Arrays, TableRows
 from lit_d2l.learners.trends import find_trend
 from lit_d2l.predictors.blend import Blend
 from lit_d2l.predictors.forest import Forest
@@ -86,7 +86,7 @@ def _usual_shares(forests: int) -> np.ndarray:
     )
 
 
-def _unweighted(rows: TableRows, arrays: trees.Rows, forests: list[Forest]) -> Blend:
+def _unweighted(rows: TableRows, arrays: Arrays, forests: list[Forest]) -> Blend:
     data, trend = rows.data, None
     if not data.classes:
         others, columns, place = {data.repeated_id, *data.codes(rows.statistics)}, {}, 0
@@ -94,7 +94,7 @@ def _unweighted(rows: TableRows, arrays: trees.Rows, forests: list[Forest]) -> B
             if column.kind in ("number", "date") and column.name not in others:
                 columns[place] = {part: n for n, part in enumerate(column.parts, place)}
             place += len(column.feature_names)
-        trend = find_trend(data.rows.x[rows.sample].numpy(), *arrays, columns)
+        trend = find_trend(data.rows.x[rows.sample].numpy(), arrays.x, arrays.y, columns)
     statistics = data.as_stored(rows.statistics).statistics
     return Blend(data.scaling, statistics, forests, _usual_shares(len(forests)).tolist(), trend=trend)
 
@@ -146,7 +146,12 @@ def _weighted(outcome: Outcome, member: Trained, blend: Blend) -> tuple[Trained,
         values, target = predicted(outcome, member, split.watch)
         each = [values, *_in_blocks(blend.of_forests, x, split.watch)]
         shares, calibration = fit_shares(
-            each, target, outcome.task, np.array(blend.shares), _calibrates(recipe)
+            each,
+            target,
+            outcome.task,
+            np.array(blend.shares),
+            _calibrates(recipe),
+            recipe.data.weights_of(split.watch),
         )
         blend = dataclasses.replace(blend, shares=shares.tolist(), calibration=calibration)
     model, held = copy.copy(member.model), member.held_out
@@ -179,12 +184,15 @@ def delivered_blend(scored: Blended, nets: Outcome) -> tuple[Blend | None, dict[
             [torch.cat(list(parts)) for parts in (values, *scored.held_out.values())],
             torch.cat(targets),
         )
-        shares, calibration = fit_shares(each, target, task, _usual_shares(len(kinds)), _calibrates(recipe))
+        weights = recipe.data.weights_of(np.concatenate([member.split.scored for member in nets.members]))
+        shares, calibration = fit_shares(
+            each, target, task, _usual_shares(len(kinds)), _calibrates(recipe), weights
+        )
     kept = [0, *(np.flatnonzero(shares[1:] >= _LEAST_SHARE) + 1)]
     if len(kept) < len(shares) and not has_repeated_id(recipe):
         usual = _usual_shares(len(kept) - 1)
         shares[kept], calibration = fit_shares(
-            [each[n] for n in kept], target, task, usual, _calibrates(recipe)
+            [each[n] for n in kept], target, task, usual, _calibrates(recipe), weights
         )
     shares = shares[kept] / shares[kept].sum()
 

@@ -85,6 +85,10 @@ def _require_same_data(one: Entrant, other: Entrant) -> None:
         is_alike and (np.array_equal(mine, theirs) if a.classes else np.allclose(mine, theirs, 1e-6, 0)),
         f"{differ}: their targets differ; {advice}",
     )
+    weights = [
+        np.ones(len(at)) if own.weights is None else own.weights[at] for own, at in ((a, here), (b, there))
+    ]
+    require(np.array_equal(*weights), f"{differ}: their weights differ; give all runs one --data.weight")
     # Without checksums, only scoring the very same rows shows that the tables were the same.
     is_same = a.table == b.table if None not in (a.table, b.table) else not len(np.setxor1d(a.rows, b.rows))
     require(is_same, f"{differ}: their rows differ; {advice}")

@@ -6,11 +6,14 @@ import numpy as np
 
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables.names import listed
+from lit_d2l.errors import require
 from lit_d2l.learners.learning import train
 from lit_d2l.learners.outcome import Outcome
 from lit_d2l.learners.trees import why_no_boosting
+from lit_d2l.metrics import Scored
 from lit_d2l.recipe import Recipe
 from lit_d2l.selection.blending import Blended, blended, delivered_blend
+from lit_d2l.selection.cutoffs import best_cutoff, with_cutoff
 from lit_d2l.selection.leaderboard import leaderboard
 from lit_d2l.selection.other_rows import add_scores_on_other_rows
 from lit_d2l.selection.plans import (
@@ -23,7 +26,7 @@ from lit_d2l.selection.plans import (
     refits,
 )
 from lit_d2l.selection.result import Result
-from lit_d2l.selection.scoring import Objective, scores
+from lit_d2l.selection.scoring import Objective, scored_folds, scores
 from lit_d2l.selection.settings import CrossValidation
 from lit_d2l.selection.shares import held_out_shares, with_shares
 from lit_d2l.storage.journal import Journal
@@ -47,6 +50,7 @@ def fit_once(recipe: Recipe, journal: Journal) -> Result:
             "A test on other rows gives an honest one."
         )
     result.notes += [*_cautions(recipe, CrossValidation()), *_about_codes(nets)]
+    _decide(result)
     # Apart from the journal, whose last.ckpt must stay this model's.
     add_scores_on_other_rows(result, CrossValidation(), Journal())
     return result
@@ -62,6 +66,29 @@ def _add_leaderboard(
         result.notes += [
             f"The blend has no boosted trees: {cause}." for cause in filter(None, [why_no_boosting()])
         ]
+
+
+def _decide(result: Result) -> None:
+    """Give the delivered model its cut-off. It is scored on no row, so all held-out rows may choose that."""
+    outcome, task = result.outcome, result.outcome.task
+    if task is None or not task.classify or outcome.recipe.task is None:
+        return
+    cutoff, is_chosen = task.cutoff, outcome.recipe.chooses_cutoff
+    if is_chosen:
+        require(
+            len(outcome.members[0].split.scored),
+            f"choosing a cut-off for {task.metric} needs validation rows",
+        )
+        cutoff = best_cutoff(Scored.pooled(scored_folds(outcome)), task)
+        result.delivered = with_cutoff(result.delivered, cutoff)
+    if task.outputs == 2:
+        result.extras["cutoff"] = cutoff
+    if task.outputs == 2 and (is_chosen or task.costs):
+        result.notes.append(f"{outcome.classes[1]!r} is predicted from a probability of {cutoff:.3g}.")
+    elif is_chosen:
+        result.notes.append(
+            f"Each class has its own cut-off for {task.metric}, so the likeliest may not win."
+        )
 
 
 def _cautions(recipe: Recipe, cv: CrossValidation) -> list[str]:
@@ -101,6 +128,7 @@ def conclude(command: str, outcome: Outcome, cv: CrossValidation, journal: Journ
     _add_leaderboard(result, outcome, seconds, scored, shares)
     result.notes += result.scores.notes or _disagreement(result.scores.objective, result.mean)
     result.notes += [*obstacle_notes(journal), *_cautions(recipe, cv), *_about_codes(outcome)]
+    _decide(result)
     add_scores_on_other_rows(result, cv, journal)
     journal.events = events
     return result

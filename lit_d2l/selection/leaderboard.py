@@ -13,9 +13,8 @@ from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.target_scaling import unscaled_target
 from lit_d2l.learners.outcome import Outcome, Trained
 from lit_d2l.learners.table_rows import TableRows
-from lit_d2l.metrics import HIGHER_IS_BETTER
 from lit_d2l.selection.blending import Blended
-from lit_d2l.selection.scoring import Scores, mean_score
+from lit_d2l.selection.scoring import Scores, mean_score, scored_folds
 
 #: With more, as in leave-one-out, the linear model would take longer than the run.
 _MOST_FOLDS = 50
@@ -36,7 +35,7 @@ def leaderboard(
             dataclasses.replace(member, held_out=member.held_out and member.held_out._replace(values=own))
             for member, own in zip(outcome.members, values, strict=True)
         ]
-        found = mean_score(metric, dataclasses.replace(outcome, members=members))[0]
+        found = mean_score(metric, scored_folds(dataclasses.replace(outcome, members=members)), task)[0]
         return {
             "model": name,
             "metric": metric,
@@ -50,13 +49,13 @@ def leaderboard(
 
     rows = [row(kind, nets, values, blend.seconds[kind]) for kind, values in blend.held_out.items()]
     if rows:
-        whole = row("blend", nets, held(blend.outcome), seconds + sum(blend.seconds.values()))
+        whole = row("blend", blend.outcome, held(blend.outcome), seconds + sum(blend.seconds.values()))
         rows = [whole, row("nets", nets, held(nets), seconds), *rows]
     else:
         rows = [
             row(
                 nets.recipe.model.config()["class_path"].rpartition(".")[2],
-                nets,
+                blend.outcome,
                 held(blend.outcome),
                 seconds,
             )
@@ -68,9 +67,8 @@ def leaderboard(
         rows.append(row("linear", firsts, values, time.perf_counter() - began))
     rows.append({**rows[0], "model": "constant", "score": scores.mean[f"baseline/{metric}"], "seconds": 0.0})
     rows[-1]["share"] = None
-    return sorted(
-        rows, key=lambda row: np.nan_to_num(row["score"] * (-1) ** (metric in HIGHER_IS_BETTER), nan=np.inf)
-    )
+    sign = -1 if task.metric and scores.objective.maximise else 1
+    return sorted(rows, key=lambda row: np.nan_to_num(row["score"] * sign, nan=np.inf))
 
 
 def _linear(data: TableDataModule, member: Trained) -> Tensor:
@@ -78,16 +76,18 @@ def _linear(data: TableDataModule, member: Trained) -> Tensor:
     from sklearn.linear_model import LogisticRegression, Ridge
 
     rows = TableRows(data, member.model.statistics or {}, member.split.train)
-    (x, y), scored = rows.arrays(rows.sample), member.split.scored
+    (x, y, weights), scored = rows.arrays(rows.sample), member.split.scored
     blocks = (rows.arrays(some)[0] for some in np.array_split(scored, 1 + len(scored) // _BLOCK))
     with warnings.catch_warnings(action="ignore"):  # a yardstick need not converge to the last digit
         if not data.classes:
-            values = torch.from_numpy(np.concatenate(list(map(Ridge(_RIDGE).fit(x, y).predict, blocks))))
+            values = torch.from_numpy(
+                np.concatenate(list(map(Ridge(_RIDGE).fit(x, y, weights).predict, blocks)))
+            )
             return unscaled_target(values.double()[None, :, None], rows.statistics)[0]
         values, present = torch.zeros(len(scored), len(data.classes), dtype=torch.float64), np.unique(y)
         values[:, present] = 1.0
         if len(present) > 1:
-            model = LogisticRegression(max_iter=_LOGISTIC_STEPS).fit(x, y)
+            model = LogisticRegression(max_iter=_LOGISTIC_STEPS).fit(x, y, weights)
             values[:, present] = torch.from_numpy(
                 np.concatenate(list(map(model.predict_proba, blocks)))
             ).double()

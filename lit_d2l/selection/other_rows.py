@@ -15,6 +15,7 @@ from lit_d2l.learners.outcome import Outcome
 from lit_d2l.recipe import Recipe
 from lit_d2l.seeding import Purpose, numpy_generator
 from lit_d2l.selection.blending import blended
+from lit_d2l.selection.intervals import Elsewhere
 from lit_d2l.selection.plans import members_of, structure_for
 from lit_d2l.selection.result import Result
 from lit_d2l.selection.scoring import scores
@@ -59,7 +60,9 @@ def add_scores_on_other_rows(result: Result, cv: CrossValidation, journal: Journ
             result.notes.append(f"{whom} there is no score, since too few are left to hold out.")
             continue
         plan = [dataclasses.replace(split, fold=split.fold + first_fold) for split in plan]
-        found, first_fold = scores(blended(train(outcome.recipe, plan, journal)).outcome), plan[-1].fold + 1
+        trained, is_later = blended(train(outcome.recipe, plan, journal)).outcome, part == TIME_ORDERED
+        found, first_fold = scores(trained), plan[-1].fold + 1
+        result.elsewhere.append(Elsewhere(trained, str(date if is_later else data.repeated_id), is_later))
         names = [name for name in found.mean if name.startswith("val/") and name.count("/") == 1]
         for name in [*names, usual.name]:
             result.mean[renamed := f"{part}/{re.sub('^val[/_]', '', name)}"] = found.mean[name]

@@ -31,7 +31,7 @@ def _is_steered(recipe: Recipe) -> bool:
 
 def is_watched(recipe: Recipe) -> bool:
     """Whether anything in the recipe acts on validation scores."""
-    return _is_steered(recipe) or blends(recipe)
+    return _is_steered(recipe) or blends(recipe) or recipe.chooses_cutoff
 
 
 def structure_for(recipe: Recipe, cv: CrossValidation) -> Structure:
@@ -114,6 +114,6 @@ def refit_plan(outcome: Outcome, cv: CrossValidation) -> tuple[Recipe, list[Spli
     rows, after_last = structure.usable(np.arange(structure.count)), outcome.members[-1].split.fold + 1
     everything = Split(rows, rows[:0], rows[:0], after_last, after_last)
     copies = recipe.preferences.refit_copies * cv.bags
-    if is_watched(recipe):
+    if _is_steered(recipe) or blends(recipe):
         return recipe, guarded(recipe, everything, cv, copies, structure)
     return recipe, _copies(everything, copies)

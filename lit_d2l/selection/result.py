@@ -9,10 +9,15 @@ import numpy as np
 import pandas as pd
 import torch
 
+from lit_d2l.data.table import TableDataModule
 from lit_d2l.learners.outcome import Outcome
+from lit_d2l.metrics import Scored
+from lit_d2l.predictors.additions import Additions
 from lit_d2l.predictors.average import Predictor, average_of, numbered_columns
 from lit_d2l.predictors.blend import Blend
-from lit_d2l.selection.scoring import Scores, mean_over, scores
+from lit_d2l.predictors.explanation import background_of
+from lit_d2l.selection.intervals import Elsewhere, fit_interval
+from lit_d2l.selection.scoring import Scores, mean_over, scored_folds, scores
 from lit_d2l.shown import Shown
 
 
@@ -29,6 +34,7 @@ class Result(Shown):
         out: The run folder, if there is one.
         blend: What stands around the delivered members, for a table.
         nets: Where `outcome` is of a blend with trees, the members on their own.
+        elsewhere: The members that were scored on later rows, or on new groups.
     """
 
     command: str
@@ -40,6 +46,7 @@ class Result(Shown):
     out: Path | None = None
     blend: Blend | None = None
     nets: Outcome | None = None
+    elsewhere: list[Elsewhere] = field(default_factory=list)
 
     @property
     def mean(self) -> dict[str, float]:
@@ -82,8 +89,17 @@ class Result(Shown):
     def model(self) -> Predictor:
         """The average of the delivered members."""
         model = average_of([member.model for member in self.delivered.members], self.blend)
+        model.additions = self.additions
         model.run_scores = {**self.mean, "notes": self.notes}
         return model
+
+    @cached_property
+    def additions(self) -> Additions:
+        """What `model` needs for ranges and reasons."""
+        if not isinstance(data := self.outcome.recipe.data, TableDataModule):
+            return Additions()
+        interval = fit_interval(self.outcome, self.delivered, self.elsewhere)
+        return Additions(interval, background_of(data.rows.x, data.schema))
 
     @cached_property
     def oof(self) -> pd.DataFrame:
@@ -123,7 +139,8 @@ class Result(Shown):
             columns = columns if target is None else {"target": target.reshape(len(target), -1), **columns}
             return pd.concat([numbered_columns(name, part) for name, part in columns.items()], axis=1)
         ids = data.rows.ids
-        frame = data.describe_predictions(values, None if ids is None else ids[rows], "prediction")
+        chosen = Scored.pooled(scored_folds(self.outcome)).chosen
+        frame = data.describe_predictions(values, None if ids is None else ids[rows], "prediction", chosen)
         frame = frame.rename(columns={name: f"id:{name}" for name in ("row", "fold", "target")})
         labels = (
             np.array(data.classes, dtype=object)[target.numpy()] if data.classes else target[:, 0].numpy()

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_d2l import metrics
 from lit_d2l.data.rows import Rows
 from lit_d2l.data.splitting import Structure
 from lit_d2l.digests import digest
+from lit_d2l.metrics import Scored
 from lit_d2l.selection.result import Result
-from lit_d2l.selection.scoring import held_out, pooled
+from lit_d2l.selection.scoring import scored_folds
 from lit_d2l.task import Task
 
 
@@ -25,6 +25,7 @@ class ScoredRows:
         values: `(rows, outputs)` in the target's units, or class probabilities.
         target: `(rows, outputs)` of numbers, or `(rows,)` of places among the `classes`.
         table: A checksum of all targets in the source, scored or not, where they are at hand.
+        weights: As in `Scored`, and so is `chosen`.
     """
 
     rows: np.ndarray
@@ -33,9 +34,11 @@ class ScoredRows:
     values: np.ndarray
     target: np.ndarray
     classes: list[str]
-    cutoff: float = 0.5
+    cutoff: Any = 0.5
     floor: float = 1.0
     table: int | None = None
+    weights: np.ndarray | None = None
+    chosen: np.ndarray | None = None
 
     @classmethod
     def of(cls, result: Result) -> "ScoredRows | None":
@@ -44,15 +47,15 @@ class ScoredRows:
         splits = [bags[0].split for bags in outcome.by_fold()]
         if task is None or not len(splits[0].scored):
             return None
-        pairs = held_out(outcome)
-        values, target = (tensor.double().numpy() for tensor in pooled(pairs))
+        whole = Scored.pooled(folds := scored_folds(outcome))
+        values, target = whole.values.double().numpy(), whole.target.double().numpy()
         rows = np.concatenate([split.scored for split in splits])
         units = joined(data.structure.units, data.rows.repeated_ids if data.task else None)
         if len(rows) != len(target):  # the data module's own validation loader
             rows, units = np.arange(len(target)), None
         return cls(
             data.rows.source_rows[rows] if data.task else rows,
-            np.repeat(np.arange(len(pairs)), [len(own) for own, _ in pairs]),
+            np.repeat(np.arange(len(folds)), list(map(len, folds))),
             rows if units is None else units[rows],
             values,
             target.astype(np.int64) if task.classify else target,
@@ -60,6 +63,7 @@ class ScoredRows:
             task.cutoff,
             task.floor,
             _checksum(data) if data.task else None,
+            *(None if part is None else part.numpy() for part in (whole.weights, whole.chosen)),
         )
 
     @property
@@ -67,10 +71,14 @@ class ScoredRows:
         """The targets, in a form that does not depend on the order of the classes."""
         return np.array(self.classes)[self.target] if self.classes else self.target
 
-    def score(self, metric: str, chosen: np.ndarray) -> float:
-        """Of the chosen entries, pooled."""
+    def part(self, entries: np.ndarray) -> Scored:
+        arrays = self.values, self.target, self.weights, self.chosen
+        return Scored(*(None if a is None else torch.from_numpy(a[entries]) for a in arrays))  # type: ignore[arg-type]
+
+    def score(self, metric: str, entries: np.ndarray) -> float:
+        """Of these entries, pooled."""
         task = Task(0, self.values.shape[1], bool(self.classes), floor=self.floor, cutoff=self.cutoff)
-        return metrics.score(metric, *(torch.from_numpy(a[chosen]) for a in (self.values, self.target)), task)
+        return self.part(entries).score(metric, task)
 
 
 def joined(one: np.ndarray | None, other: np.ndarray | None) -> Any:

@@ -9,8 +9,11 @@ from torch import Tensor
 
 from lit_d2l import metrics
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
+from lit_d2l.metrics import Scored
 from lit_d2l.models.layers import weights_of
+from lit_d2l.recipe import Recipe
 from lit_d2l.score_names import candidates, is_maximised, sign_of, standard_name, training_name
+from lit_d2l.selection.cutoffs import fold_cutoff
 from lit_d2l.task import Task
 
 #: With fewer rows in a fold, a mean of the folds' scores is biased: one row's RMSE is its absolute error.
@@ -66,6 +69,20 @@ def held_out(outcome: Outcome) -> list[Pair]:
     return [(mean_over([each.values for each in bags]), bags[0].target) for bags in folds if bags]  # type: ignore[misc]
 
 
+def scored_folds(outcome: Outcome) -> list[Scored]:
+    """`held_out`, with the rows' weights and the classes that each fold chose."""
+    return [
+        _scored(outcome, bags, pair, bags[0].split.scored)
+        for bags, pair in zip(outcome.by_fold(), held_out(outcome), strict=True)
+    ]
+
+
+def _scored(outcome: Outcome, bags: list[Trained], pair: Pair, rows: np.ndarray) -> Scored:
+    recipe = outcome.recipe
+    chosen = metrics.predicted_class(pair[0], fold_cutoff(outcome, bags)) if recipe.chooses_cutoff else None
+    return Scored(*pair, recipe.data.weights_of(rows), chosen)
+
+
 def mean_over(bags: list[Tensor]) -> Tensor:
     return bags[0] if len(bags) == 1 else torch.stack(bags).double().mean(0)
 
@@ -75,8 +92,8 @@ def pooled(pairs: list[Pair]) -> Pair:
     return torch.cat(values), torch.cat(targets)
 
 
-def _too_small(pairs: list[Pair]) -> bool:
-    return len(pairs) > 1 and min(len(target) for _, target in pairs) < _FEWEST_ROWS
+def _too_small(folds: list[Scored]) -> bool:
+    return len(folds) > 1 and min(map(len, folds)) < _FEWEST_ROWS
 
 
 def _logged(bags: list[Trained]) -> dict[str, float]:
@@ -91,18 +108,16 @@ def objective(outcome: Outcome) -> Objective:
         values = [_logged(bags)[name] for bags in outcome.by_fold()]
         maximise = is_maximised(name, recipe.mode, first.directions)
         return Objective(name, maximise, float(np.mean(values)), values, tuple(rivals))
-    maximise = task.metric in metrics.HIGHER_IS_BETTER
-    return Objective(f"val/{task.metric}", maximise, *mean_score(task.metric, outcome))
+    higher = recipe.mode == "max" if recipe.mode else metrics.is_higher_better(task)
+    return Objective(f"val/{task.metric}", higher, *mean_score(task.metric, scored_folds(outcome), task))
 
 
-def mean_score(metric: str, outcome: Outcome) -> tuple[float, list[float]]:
-    """Over the folds, and in each. The outcome must have a `task`."""
-    folds, task = held_out(outcome), outcome.task
-    assert task is not None
-    values = [metrics.score(metric, *pair, task) for pair in folds]
+def mean_score(metric: str, folds: list[Scored], task: Task) -> tuple[float, list[float]]:
+    """Over the folds, and in each."""
+    values = [fold.score(metric, task) for fold in folds]
     value = float(np.mean(values))
     if _too_small(folds) or math.isnan(value):
-        value = metrics.score(metric, *pooled(folds), task)
+        value = Scored.pooled(folds).score(metric, task)
     return value, values
 
 
@@ -123,8 +138,8 @@ def scores(outcome: Outcome) -> Scores:
     for place, (fold, bags) in enumerate(zip(folds, by_fold, strict=True)):
         own: dict[str, float] = {}
         logged = _with_standard_names(_logged(bags))
-        for part, pairs in measured.items():
-            own |= prefixed(part, metrics.all_scores(*pairs[place], task))  # type: ignore[arg-type]
+        for part, each in measured.items():
+            own |= prefixed(part, each[place].scores(task))  # type: ignore[arg-type]
         # A name may be in both, and then it means what the score that counts does.
         fold |= {**own, **logged, **own} if task and task.metric else {**logged, **own, **logged}
     result.mean = {name: float(np.mean([fold.get(name, math.nan) for fold in folds])) for name in folds[0]}
@@ -137,32 +152,39 @@ def scores(outcome: Outcome) -> Scores:
     return result
 
 
-def _measure(outcome: Outcome, task: Task, is_scored: bool) -> dict[str, list[Pair]]:
-    members, rows = [bags[0] for bags in outcome.by_fold()], getattr(outcome.recipe.data, "rows", None)
-    stride = 1 + sum(len(m.split.train) for m in members) // (
-        _MOST_TRAINING_ROWS if task.metric else _BESIDE_LOGS
-    )
-    parts = {"train": [predicted(outcome, member, member.split.train[::stride]) for member in members]}
+def _measure(outcome: Outcome, task: Task, is_scored: bool) -> dict[str, list[Scored]]:
+    by_fold, rows = outcome.by_fold(), getattr(outcome.recipe.data, "rows", None)
+    trains = [bags[0].split.train for bags in by_fold]
+    stride = 1 + sum(map(len, trains)) // (_MOST_TRAINING_ROWS if task.metric else _BESIDE_LOGS)
+    parts = {
+        "train": [
+            _scored(outcome, bags, predicted(outcome, bags[0], train[::stride]), train[::stride])
+            for bags, train in zip(by_fold, trains, strict=True)
+        ]
+    }
     if is_scored:
-        parts["val"] = held_out(outcome)
-        seen = [
-            sample if rows is None else rows.targets[m.split.train]
-            for m, (_, sample) in zip(members, parts["train"], strict=True)
-        ]
-        parts["baseline"] = [
-            (metrics.constant_prediction(own, task).expand(len(target), -1), target)
-            for own, (_, target) in zip(seen, parts["val"], strict=True)
-        ]
+        parts["val"], parts["baseline"] = scored_folds(outcome), []
+        for train, sample, fold in zip(trains, parts["train"], parts["val"], strict=True):
+            seen = sample.target if rows is None else rows.targets[train]
+            constant = metrics.constant_prediction(seen, task, outcome.recipe.data.weights_of(train))
+            parts["baseline"].append(as_constant(fold, constant, outcome.recipe))
     return parts
 
 
-def _pool_where_needed(result: Scores, parts: dict[str, list[Pair]], task: Task, outcome: Outcome) -> None:
+def as_constant(rows: Scored, constant: Tensor, recipe: Recipe) -> Scored:
+    """The rows as the best model without features has them. For F1, that calls every row positive."""
+    is_f1 = recipe.chooses_cutoff and len(constant) == 2
+    chosen = torch.ones(len(rows), dtype=torch.int64) if is_f1 else None
+    return Scored(constant.expand(len(rows), -1), rows.target, rows.weights, chosen)
+
+
+def _pool_where_needed(result: Scores, parts: dict[str, list[Scored]], task: Task, outcome: Outcome) -> None:
     everything, logged = _too_small(parts["val"]), _with_standard_names(outcome.members[0].logged)
     if len(result.folds) > 1 and (everything or any(map(math.isnan, result.mean.values()))):
         better = {
             name: value
             for part in ("val", "baseline")
-            for name, value in prefixed(part, metrics.all_scores(*pooled(parts[part]), task)).items()
+            for name, value in prefixed(part, Scored.pooled(parts[part]).scores(task)).items()
             if (everything or math.isnan(result.mean[name]))
             and not math.isnan(value)
             and (task.metric or name not in logged)
@@ -173,8 +195,11 @@ def _pool_where_needed(result: Scores, parts: dict[str, list[Pair]], task: Task,
                 f"Some folds are too small for {names}, so their pooled predictions are scored."
             )
     if task.classify:
-        result.mean["baseline/auc"] = 0.5  # pooling would rank the folds' constants against each other
-        result.mean |= prefixed("val", metrics.class_scores(*pooled(parts["val"]), task, outcome.classes))
+        whole = Scored.pooled(parts["val"])
+        # Pooling would rank the folds' constants against each other.
+        flat = Scored(torch.zeros_like(whole.values), whole.target, whole.weights)
+        result.mean |= {f"baseline/{name}": flat.score(name, task) for name in metrics.RANKED}
+        result.mean |= prefixed("val", whole.class_scores(task, outcome.classes))
 
 
 def prefixed(part: str, values: dict[str, float]) -> dict[str, float]:

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from lit_d2l.learners.outcome import Outcome
-from lit_d2l.metrics import BY_ROW
+from lit_d2l.metrics import BY_ROW, mean_of_rows
 from lit_d2l.models.blending import best_shares, error_products
 from lit_d2l.predictors.calibration import SMALLEST, Calibration
 from lit_d2l.task import Task
@@ -24,7 +24,12 @@ _LEAST_SHARPNESS = 0.05  # at 0, the order of the rows would be lost
 
 
 def fit_shares(
-    values: Sequence[Tensor], target: Tensor, task: Task, usual: np.ndarray, calibrates: bool
+    values: Sequence[Tensor],
+    target: Tensor,
+    task: Task,
+    usual: np.ndarray,
+    calibrates: bool,
+    weights: Tensor | None = None,
 ) -> tuple[np.ndarray, Calibration | None]:
     """The most probable ones, given each model's `(rows, outputs)` and the `usual` shares."""
     stride = 1 + len(target) * task.outputs // _MOST_CELLS
@@ -32,6 +37,7 @@ def fit_shares(
         torch.tensor(np.asarray(t)) for t in (torch.stack(list(values))[:, ::stride], target[::stride])
     )
     count, rows = len(usual), len(target)
+    weights = None if weights is None else torch.tensor(np.asarray(weights[::stride]))
     if not rows or (count == 1 and not calibrates):
         return usual, None
     name = "log_loss" if task.classify else task.metric if task.metric in ("mae", "log_rmse") else "mse"
@@ -46,7 +52,7 @@ def fit_shares(
             if base is not None:  # a sharpness near 0 leaves the classes' own shares
                 evidence = mixed.clamp(min=SMALLEST).log() - base
                 mixed = (base + (1 + changes[0]) * evidence + changes[1:]).softmax(1)
-            error = BY_ROW[name](mixed, target, task).mean()
+            error = mean_of_rows(BY_ROW[name](mixed, target, task), weights)
             if not task.classify:  # the noise has an unknown scale
                 error = error.clamp(min=1e-300).log() / (1 if name == "mae" else 2)
             doubts = torch.cat(
@@ -73,11 +79,15 @@ def fit_shares(
 def held_out_shares(outcome: Outcome) -> np.ndarray:
     """The variants' shares that best predict the scored rows. They are for delivery, not for scoring."""
     stride, task = 1 + sum(len(member.split.scored) for member in outcome.members) // _MOST_ROWS, outcome.task
+    data = outcome.recipe.data
     batches = [
-        (m.model.module, list(map(m.model.finished, outcome.recipe.data.read_rows(m.split.scored[::stride]))))
+        (
+            m.model.module,
+            list(map(m.model.finished, data.read_rows(data.by_weight(m.split.scored)[::stride]))),
+        )
         for m in outcome.members
     ]
-    if task is None or not task.classify or outcome.recipe.task is None or outcome.recipe.data.of_format_1:
+    if task is None or not task.classify or outcome.recipe.task is None or data.of_format_1:
         found = [error_products(*each) for each in batches]
         return best_shares(
             np.sum([products for products, _ in found], 0), sum(n for _, n in found), _EVENNESS

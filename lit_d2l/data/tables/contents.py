@@ -39,6 +39,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     repeated_id: RepeatedId | None = None
     left_out: list[LeftOut] = field(default_factory=list)
+    weights: np.ndarray | None = None
 
 
 def stack_features(features: Sequence[np.ndarray], rows: int) -> np.ndarray:

@@ -39,6 +39,7 @@ class TableOptions:
     header: bool | None = None
     junk: Literal["missing"] | None = None
     texts: Sequence[str] | None = None
+    weight: str | None = None
     #: Whether free text and the levels beyond `max_levels` are kept, as they are after format 1.
     keeps_detail: ClassVar[bool] = True
 
@@ -119,6 +120,8 @@ class Schema:
     full_layout: bool = field(default=False, compare=False)
     #: The classes as Python values, where they are not text.
     labels: list[bool | int | float] | None = field(default=None, compare=False)
+    #: The column that says how much each row counts.
+    weight: str | None = None
 
     @property
     def number_names(self) -> list[str]:

@@ -17,6 +17,7 @@ from lit_d2l.data.tables.reader import Request
 from lit_d2l.data.tables.schema import Column, Schema, Source
 from lit_d2l.data.tables.sources import BATCH_CELLS, opened
 from lit_d2l.data.tables.targets import read_target
+from lit_d2l.data.tables.weights import read_weights
 from lit_d2l.data.tables.words import read_words
 from lit_d2l.errors import UsageError, require
 
@@ -27,7 +28,7 @@ def read_table_like(source: Source, schema: Schema, labelled: bool = False) -> I
     codes = frozenset(map(loose_key, schema.missing))
     with opened(source, Request.like(schema, needed)) as reader:
         header = named_as_in_training(reader.header, schema)
-        positions = _locate(header, needed, schema)
+        positions = _locate(header, needed, schema, labelled)
         junk = reader.junk if schema.junk else None
         start, held = 0, None  # a chunk is held back, so that the last can count the junk of them all
         for batch in _cut(reader.batches, sum(column.words for column in schema.columns)):
@@ -58,9 +59,9 @@ def _cut(batches: Iterator[Sequence[pa.Array]], words: int) -> Iterator[Sequence
             yield [array[start : start + step] for array in batch]
 
 
-def _locate(header: Header, needed: list[str], schema: Schema) -> dict[str, int]:
-    """Where the needed columns are, and the id if the table has it."""
-    wanted = needed + ([] if schema.id is None else [schema.id])
+def _locate(header: Header, needed: list[str], schema: Schema, labelled: bool) -> dict[str, int]:
+    """Where the needed columns are, and the id and the weight if the table has them."""
+    wanted = needed + [name for name in (schema.id, schema.weight if labelled else None) if name is not None]
     known = {*wanted, schema.target}
     positions = {name: position for name in wanted if (position := header.find(name, known)) is not None}
     absent = [name for name in needed if name not in positions]
@@ -84,7 +85,8 @@ def _encode(cells: dict[str, Cells], rows: np.ndarray, schema: Schema, labelled:
         cells, rows = {name: column.keep(present) for name, column in cells.items()}, rows[present]
     features = [values for column in schema.columns for values in features_of(cells[column.name], column)]
     ids = cells[schema.id].texts() if schema.id in cells else None
-    return Table(schema, stack_features(features, len(rows)), target, rows, ids)
+    weights = read_weights(cells[schema.weight]) if schema.weight in cells else None
+    return Table(schema, stack_features(features, len(rows)), target, rows, ids, weights=weights)
 
 
 def features_of(cells: Cells, column: Column) -> list[np.ndarray]:

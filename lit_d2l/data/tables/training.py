@@ -21,6 +21,7 @@ from lit_d2l.data.tables.roles import Roles
 from lit_d2l.data.tables.schema import Source, TableOptions
 from lit_d2l.data.tables.sources import opened
 from lit_d2l.data.tables.targets import learn_target, read_target
+from lit_d2l.data.tables.weights import read_weights
 from lit_d2l.errors import require
 
 _SAMPLED_ROWS = 5000
@@ -68,6 +69,15 @@ def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[
             name, arrays.pop(name), rows, codes, reader.decimal, junk=reader.junk if options.junk else None
         )
 
+    weights = None
+    if roles.weight is not None:
+        weights = read_weights(take(roles.weight))
+        require(weights.any(), f"every weight in {shown(roles.weight)} is zero: give some rows more")
+        if not (counts := weights > 0).all():  # so that they shape nothing, not even the classes
+            reader.notes.append(f"left out {counted(int((~counts).sum()), 'row')} with a weight of 0")
+            arrays = {name: array.filter(pa.array(counts)) for name, array in arrays.items()}
+            rows, weights = rows[counts], weights[counts]
+
     cells = take(roles.target)
     schema = learn_target(cells, options, roles.kinds.get(roles.target), reader.notes)
     target, labelled = read_target(cells, schema)
@@ -75,8 +85,9 @@ def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[
     if len(target) < len(rows):
         reader.notes.append(f"left out {counted(len(rows) - len(target), 'row')} without a target")
 
-    schema = replace(schema, id=roles.id, missing=missing)
+    schema = replace(schema, id=roles.id, missing=missing, weight=roles.weight)
     table = Table(schema, np.empty((len(target), 0)), target, rows[labelled], notes=reader.notes)
+    table.weights = None if weights is None else weights[labelled]
     return table, _assign((take(name).keep(labelled) for name in list(arrays)), roles, options, table)
 
 
