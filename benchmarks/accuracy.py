@@ -6,12 +6,14 @@
 
 The error is the log-loss for classes and the RMSE for numbers. tables.py writes the tables. The peers'
 errors are read from peer_results.json, and a ratio is NaN until accuracy_peers.py has put them there.
+For numbers it also shows how the 90% ranges do, beside one fixed width from the same held-out errors.
 """
 
 import argparse
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +27,11 @@ from threadpoolctl import threadpool_limits
 import lit_d2l
 from lit_d2l.cli.main import main as command_line
 
+LEVEL = 0.9
 
-def run_ours(command: str, table: Table, split: int) -> tuple[float, float]:
-    """The error, and the seconds on the clock for fitting and predicting a frame."""
+
+def run_ours(command: str, table: Table, split: int) -> tuple[float, float, pd.DataFrame]:
+    """The error, the seconds on the clock for fitting and predicting a frame, and each test row's range."""
     train, test = table.split(split)
     run = lit_d2l.tune if command == "tune" else lit_d2l.cross_validate
     start = time.perf_counter()
@@ -36,7 +40,31 @@ def run_ours(command: str, table: Table, split: int) -> tuple[float, float]:
     prediction = result.model.predict(test.drop(columns=table.target))
     seconds = time.perf_counter() - start
     columns = [f"probability_{label}" for label in table.classes] or table.target
-    return table.error(test, prediction[columns].to_numpy(float)), seconds
+    ranges = pd.DataFrame() if table.classes else ranges_of(result, test, table.target)
+    return table.error(test, prediction[columns].to_numpy(float)), seconds, ranges
+
+
+def ranges_of(result: Any, test: pd.DataFrame, target: str) -> pd.DataFrame:
+    found = result.model.predict(test.drop(columns=target), interval=LEVEL)
+    fixed = 2 * (result.oof["target"] - result.oof["prediction"]).abs().quantile(LEVEL)
+    return pd.DataFrame(
+        {
+            "covered": test[target].between(found["lower"], found["upper"]),
+            "width": (found["upper"] - found["lower"]) / fixed,
+            "third": pd.qcut(found[target].rank(method="first"), 3, labels=False),
+        }
+    )
+
+
+def about_ranges(ranges: pd.DataFrame) -> dict[str, float]:
+    if ranges.empty:
+        return {}
+    worst = ranges.groupby("third")["covered"].mean().min()
+    return {
+        "covered": ranges["covered"].mean(),
+        "worst third": worst,
+        "of fixed width": ranges["width"].mean(),
+    }
 
 
 def measure(command: str, table: Table, splits: int, results: dict[str, Result]) -> dict[str, float]:
@@ -44,7 +72,8 @@ def measure(command: str, table: Table, splits: int, results: dict[str, Result])
         result = results.get(f"{table.name}/{split}/{peer}")
         return result["error"] if result else np.nan
 
-    errors, seconds = np.transpose([run_ours(command, table, split) for split in range(splits)])
+    *figures, ranges = zip(*(run_ours(command, table, split) for split in range(splits)), strict=True)
+    errors, seconds = np.array(figures)
     peers = {peer: np.mean([error_of(peer, split) for split in range(splits)]) for peer in PEERS}
     return {
         "rows": len(table.frame),
@@ -54,6 +83,7 @@ def measure(command: str, table: Table, splits: int, results: dict[str, Result])
         "over AutoGluon": errors[0] / error_of("autogluon", 0),
         "over best peer": errors.mean() / np.min(list(peers.values())),
         "seconds": seconds.mean(),
+        **about_ranges(pd.concat(ranges)),
     }
 
 
