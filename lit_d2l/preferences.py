@@ -20,6 +20,9 @@ class Preferences:
     #: Whether, on a table, it gets a calibration, trends and perhaps trees around it.
     joins_blend: ClassVar[bool] = False
 
+    def adapt_to(self, data: Any) -> None:
+        """Settle the defaults that depend on the data module's settings."""
+
     def default_epochs(self, task: Task | None, batch_size: int) -> int:
         return self.epochs
 

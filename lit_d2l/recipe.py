@@ -110,7 +110,10 @@ class Recipe:
     def prototype(self) -> Any:
         """A module to ask questions of, which is never trained."""
         with seeded(self.seed):
-            return checked(self.model.build())
+            module = checked(self.model.build())
+        if isinstance(module, Preferences):
+            module.adapt_to(self.data)
+        return module
 
     @property
     def is_estimator(self) -> bool:

@@ -13,7 +13,7 @@ class _OptionsOfFormat1(TableOptions):
 
 
 def read_as_before(source: Source, options: TableOptions, stored: Schema | None) -> Table:
-    table = read_training_table(source, _OptionsOfFormat1(**vars(options) | {"header": True}))
+    table = read_training_table(source, replace(_OptionsOfFormat1(**vars(options)), header=True))
     if stored is None:
         return table
     chunks = list(read_table_like(source, stored, labelled=True))

@@ -27,7 +27,7 @@ class Narrowing:
     def __call__(self, x: Tensor) -> Tensor:
         if not self.many_levels:
             return x[..., : self.width]
-        pieces, start = [], 0
+        pieces, start = list[Tensor](), 0
         for n, count in self.many_levels.items():
             codes, pool = x[..., n : n + 1], self.levels[n - self.numbers] - 1
             pooled = torch.where(codes < 0, pool, codes.clamp(max=pool)) + (codes == count).to(codes.dtype)

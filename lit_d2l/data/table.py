@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -116,7 +117,9 @@ class TableDataModule(RowsDataModule):
             weight: The column that says how much each row counts, in training and in the scores.
             costs: What each mistake costs, such as {miss: 5, false_alarm: 1}.
         """
-        super().__init__(**settings)
+        with warnings.catch_warnings():  # a torchmetrics metric is kept by its name alone
+            warnings.filterwarnings("ignore", "Attribute 'metric' is an instance")
+            super().__init__(**settings)
         self._path, self._test_path = (
             source
             if source is None or isinstance(source, pd.DataFrame)

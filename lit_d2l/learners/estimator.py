@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -143,5 +144,7 @@ def _fitted_classifier(estimator: Any, x: np.ndarray, y: np.ndarray, weighted: d
         # The calibration takes them under its own name, and a pipeline inside it under its last step's.
         weighted = {name: own[rows] for given, own in weighted.items() for name in (given, "sample_weight")}
         x, y = x[rows], y[rows]
-    estimator.fit(x, y, **weighted)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Since Pipeline does not appear to accept sample_weight")
+        estimator.fit(x, y, **weighted)
     return estimator

@@ -12,7 +12,7 @@ from lit_d2l.models.settings import LogRMSESettings
 
 #: Adam moves each weight by about its rate, whatever the gradient. So a rate is in the target's units:
 #: five dollars are a small step, and five standard deviations of a log price are a wild one.
-_RATE_FOR_DOLLARS, _RATE_FOR_SCALED = 5.0, 0.001
+RATE_FOR_DOLLARS, _RATE_FOR_SCALED = 5.0, 0.001
 
 
 class LogRMSERegressor(SmallModel):
@@ -50,7 +50,7 @@ class LogRMSERegressor(SmallModel):
     def adapt_to(self, data: Any) -> None:
         if self._chooses_rate:
             is_scaled = getattr(data, "hparams", {}).get("scale_target")
-            self.hparams["lr"] = _RATE_FOR_SCALED if is_scaled else _RATE_FOR_DOLLARS
+            self.hparams["lr"] = _RATE_FOR_SCALED if is_scaled else RATE_FOR_DOLLARS
 
     def setup(self, stage: str) -> None:
         self.adapt_to(getattr(self.trainer, "datamodule", None))
@@ -60,7 +60,7 @@ class LogRMSERegressor(SmallModel):
         check_settings({name: v for name, v in self.hparams.items() if (name, v) != ("lr", None)})
 
     def default_setting(self, name: str) -> Any:
-        return (self.hparams["lr"] or _RATE_FOR_DOLLARS) if name == "lr" else None
+        return (self.hparams["lr"] or RATE_FOR_DOLLARS) if name == "lr" else None
 
     def search_space(self) -> dict[str, Any]:
         self.hparams["lr"] = self.default_setting("lr")

@@ -74,7 +74,10 @@ class Interval:
 
     @classmethod
     def of_state(cls, state: dict[str, Any]) -> "Interval":
-        parts = {"forest": Forest(**state["forest"]), "errors": [Errors(**each) for each in state["errors"]]}
+        parts: dict[str, Any] = {
+            "forest": Forest(**state["forest"]),
+            "errors": [Errors(**each) for each in state["errors"]],
+        }
         return cls(**state | parts)
 
 

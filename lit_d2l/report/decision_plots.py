@@ -1,6 +1,7 @@
 """The plots that a decision rests on: calibration, ROC, precision and recall, and each column's effect."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,7 +31,7 @@ def class_curves(held: Scored, task: Task, classes: Sequence[str]) -> Figure:
     figure, (calibration, roc, precision) = new_figure(3, size=_SIZE)
     counts = held.confusion(task)
     for label, colour in zip(shown_classes(held), COLOURS, strict=False):
-        line = {"color": colour, "linewidth": 1.4}
+        line: dict[str, Any] = {"color": colour, "linewidth": 1.4}
         calibration.plot(*calibration_points(held, label), "o-", markersize=3, **line)
         hits, misses = held.ranking(label)
         some = np.unique(np.searchsorted(hits + misses, np.linspace(0, (hits + misses)[-1], _MOST_POINTS)))

@@ -25,7 +25,7 @@ def rarely_predicted(outcome: Outcome) -> Diagnosis | None:
     is_rare = (rows >= _FEWEST_ROWS) & (counts.diagonal() < _LOW_RECALL * true) & (predicted < _SELDOM * true)
     if not is_rare.any():
         return None
-    n = max(np.flatnonzero(is_rare), key=true.__getitem__)
+    n = max(np.flatnonzero(is_rare).tolist(), key=true.__getitem__)
     evidence = (
         f"{outcome.classes[n]!r} is rarely predicted: it is {true[n] / true.sum():.1%} of the rows and "
         f"{predicted[n] / true.sum():.1%} of the predictions (recall {counts[n, n] / true[n]:.2f})."

@@ -10,6 +10,7 @@ from lit_d2l.data.scoring_rules import CHOOSING
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.tables import Schema
 from lit_d2l.errors import UsageError, require
+from lit_d2l.models.log_rmse import RATE_FOR_DOLLARS
 from lit_d2l.plain_values import flatten
 from lit_d2l.recipe import Recipe
 from lit_d2l.runs.folders import MODEL
@@ -45,6 +46,10 @@ def _settled(config: Mapping[str, Any]) -> dict[str, Any]:
     )
     if is_plain and settings.get("data.cutoff", 0.5) is None:
         settings["data.cutoff"] = 0.5
+    if settings.get("model.class_path") == "lit_d2l.LogRMSERegressor" and not settings.get(
+        "data.scale_target"
+    ):
+        settings["model.lr"] = settings.get("model.lr") or RATE_FOR_DOLLARS
     return settings
 
 

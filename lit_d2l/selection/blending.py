@@ -87,7 +87,8 @@ def _usual_shares(forests: int) -> np.ndarray:
 
 
 def _unweighted(rows: TableRows, arrays: Arrays, forests: list[Forest]) -> Blend:
-    data, trend = rows.data, None
+    data: Any = rows.data
+    trend = None
     if not data.classes:
         others, columns, place = {data.repeated_id, *data.codes(rows.statistics)}, {}, 0
         for column in data.schema.columns:

@@ -88,7 +88,10 @@ def _require_same_data(one: Entrant, other: Entrant) -> None:
     weights = [
         np.ones(len(at)) if own.weights is None else own.weights[at] for own, at in ((a, here), (b, there))
     ]
-    require(np.array_equal(*weights), f"{differ}: their weights differ; give all runs one --data.weight")
+    require(
+        np.array_equal(weights[0], weights[1]),
+        f"{differ}: their weights differ; give all runs one --data.weight",
+    )
     # Without checksums, only scoring the very same rows shows that the tables were the same.
     is_same = a.table == b.table if None not in (a.table, b.table) else not len(np.setxor1d(a.rows, b.rows))
     require(is_same, f"{differ}: their rows differ; {advice}")
