@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import io
 import pickle
 import warnings
 
@@ -17,6 +18,7 @@ from lit_d2l.data.feature_product import FeatureProduct
 from lit_d2l.data.scaling import join_folds
 from lit_d2l.learners import trees
 from lit_d2l.models.table_net import FrozenNets, TableNet
+from lit_d2l.predictors.forest import Forest
 from lit_d2l.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::lit_d2l.RangeWarning")
@@ -217,3 +219,16 @@ def test_a_forest_gives_the_same_for_few_rows_for_many_and_in_torch(kind, classe
     expected = forest(new.clone().requires_grad_())
     for rows in (0, 1, 63, 65, 600):
         torch.testing.assert_close(forest(new[:rows]), expected[:rows])
+
+
+def test_a_forest_of_many_classes_is_stored_in_a_fraction_of_its_size():
+    x, y = noise(2000, 3).to_numpy(np.float32), np.random.default_rng(0).integers(60, size=2000)
+    forest, file = (
+        trees.grow("smooth randomised trees", Task(3, 60, True), (x, y), None, seed=0),
+        io.BytesIO(),
+    )
+    torch.save(forest.state(), file)
+    assert file.tell() < forest.values.nbytes / 4
+    file.seek(0)
+    again = Forest.of_state(torch.load(file, weights_only=True))
+    assert torch.equal(again(torch.from_numpy(x)), forest(torch.from_numpy(x)))

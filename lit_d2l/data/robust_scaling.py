@@ -178,7 +178,7 @@ class RobustScaling(TableScaling):
             codes = torch.where(statistics["level_seen"][:, 0].gather(1, places).view_as(codes), codes, -1)
         codes = _take(torch.where(codes < self._widths.to(codes.device), codes, -1), self.category)
         centred = (codes == self._level.to(codes)).float() - statistics["level_mean"]
-        return centred * statistics["level_varies"] * (codes >= 0)
+        return centred.mul_(statistics["level_varies"]).mul_((codes + 1).clamp_(max=1))  # 0 if unseen
 
 
 def _take(values: Tensor, columns: Tensor) -> Tensor:

@@ -58,7 +58,9 @@ class Blend:
     @classmethod
     def of_state(cls, state: dict[str, Any], scaling: TableScaling) -> "Blend":
         parts = {name: kind(**state[name]) for name, kind in _PLAIN.items() if name in state}
-        return cls(scaling, **{**state, **parts, "forests": [Forest(**each) for each in state["forests"]]})
+        return cls(
+            scaling, **{**state, **parts, "forests": [Forest.of_state(each) for each in state["forests"]]}
+        )
 
 
 _PLAIN = {"calibration": Calibration, "trend": Trend}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from isal import isal_zlib
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,6 +15,8 @@ from lit_d2l.predictors.small_trees import FEWEST_ROWS, MOST_LEAVES, SmallTrees
 
 #: Rows × trees that descend together, few enough to stay in the processor's cache.
 _AT_ONCE, _ROWS_AT_ONCE = 2**14, 4096
+#: Below this depth, rows that have reached their leaf are set aside every few steps.
+_USUAL_DEPTH, _FURTHER = 12, 4
 
 
 class Tree(NamedTuple):
@@ -94,7 +97,11 @@ class Forest:
         size, found = 1 + _AT_ONCE // (len(x) + 1), []
         for first in range(0, len(roots), size):
             some, depth = roots[first : first + size], max(self.depths[first : first + size])
-            node = _descended(_take, nodes, cells, np.tile(starts, len(some)), some.repeat(len(x)), depth)
+            node, start = some.repeat(len(x)), np.tile(starts, len(some))
+            node = _descended(_take, nodes, cells, start, node, min(depth, _USUAL_DEPTH))
+            for _ in range(_USUAL_DEPTH, depth, _FURTHER):
+                going = np.flatnonzero(_take(nodes[2], node) != node)
+                node[going] = _descended(_take, nodes, cells, start[going], node[going], _FURTHER)
             found.append(_take(leaf, node))
         turn = self.outputs // self.values.shape[1]
         bags = (
@@ -115,8 +122,31 @@ class Forest:
             return None
         return SmallTrees(feature, threshold, child, self.values.numpy()[leaf, 0], roots)
 
-    def state(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def state(self) -> dict[str, Any]:
+        """Compressed, since most of a leaf's classes have a probability of 0, and most indices are small."""
+        return {
+            name: _packed(own) if isinstance(own, Tensor) else own
+            for name, own in self.__getstate__().items()
+        }
+
+    @classmethod
+    def of_state(cls, state: dict[str, Any]) -> "Forest":
+        own: Any = {
+            name: _unpacked(**each) if isinstance(each, dict) else each for name, each in state.items()
+        }
+        return cls(**own)
+
+
+def _packed(tensor: Tensor) -> dict[str, Any]:
+    deflated = torch.frombuffer(bytearray(isal_zlib.compress(tensor.numpy().tobytes())), dtype=torch.uint8)
+    return {"deflated": deflated, "dtype": tensor.dtype, "shape": list(tensor.shape)}
+
+
+def _unpacked(deflated: Tensor, dtype: torch.dtype, shape: list[int]) -> Tensor:
+    return torch.frombuffer(bytearray(isal_zlib.decompress(deflated.numpy().data)), dtype=dtype).view(shape)
 
 
 def is_plain(x: Tensor) -> bool:
