@@ -97,6 +97,22 @@ def test_dicts_are_read_as_their_dataframe_is(model, name):
         np.testing.assert_equal(read(model, rows), read(model, pd.DataFrame(rows)), str(rows))
 
 
+def test_dates_in_a_dict_are_read_as_their_dataframe_is(model):
+    plain, row = copy.deepcopy(model), sales(1, 1).to_dict("records")[0]
+    plain.data.schema = dataclasses.replace(plain.data.schema, missing=[])
+    moment = pd.Timestamp("1969-03-04 05:06:07.5")
+    for cell in (
+        moment,
+        moment.to_pydatetime(),
+        moment.date(),
+        moment.tz_localize("+07:00"),
+        pd.NaT,
+        "31/12/24",
+    ):
+        rows = [{**row, "sold": cell}]
+        np.testing.assert_equal(read(plain, rows), read(plain, pd.DataFrame(rows)))
+
+
 def test_a_dict_needs_no_table_reader_and_predicts_as_its_file_does(model, tmp_path, monkeypatch):
     frame = sales(100, 1)
     frame.to_csv(tmp_path / "new.csv", index=False)

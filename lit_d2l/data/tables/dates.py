@@ -1,6 +1,7 @@
 """Dates as people write them, and the numbers that a model gets from one."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from lit_d2l.data.tables.cells import Cells
+from lit_d2l.data.tables.names import loose_key
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -23,17 +25,17 @@ _DATE = re.compile(
     rf"(?:(?:t|,? +)\d\d?:\d\d.{{0,24}})?",
     re.IGNORECASE,
 )
-_YEAR_LAST = r"^([A-Za-z]{3,9},? )?([0-9]{1,2})([-/.])([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})\b"
+_YEAR_LAST = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b", re.ASCII)
 _SERIAL = r"[1-7][0-9]{4}(\.[0-9]+)?"  # a spreadsheet's count of days, in a column known to hold dates
 _SERIAL_ORIGIN = pd.Timestamp("1899-12-30")
 _EPOCH = np.datetime64("1970-01-01", "us")
 
-PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index]] = {
-    "days": lambda dates: (dates - _EPOCH) / np.timedelta64(1, "D"),
+PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index | np.ndarray]] = {
+    "days": lambda dates: (dates.to_numpy() - _EPOCH) / np.timedelta64(1, "D"),
     "month": lambda dates: dates.month,
     "day": lambda dates: dates.day,
     "weekday": lambda dates: dates.day_of_week,
-    "hour": lambda dates: dates.hour + dates.minute / 60,
+    "hour": lambda dates: dates.hour.to_numpy() + dates.minute.to_numpy() / 60,
 }
 
 
@@ -53,16 +55,22 @@ def date_part(dates: pd.DatetimeIndex, part: str) -> np.ndarray:
 
 def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, bool | None]:
     """The dates (in UTC where they have a zone), and whether the day is first if that is known."""
-    if cells.is_text and not cells.codes:
-        with suppress(pa.ArrowInvalid):  # the fast way, for ISO dates. Failing is slow, so try a few first
-            cells.array.slice(0, 16).cast(pa.timestamp("us"))
-            return pd.DatetimeIndex(cells.array.cast(pa.timestamp("us")).to_pandas()), day_first
+    has_coded_dates = any(re.match(r"\d{4}-", code) for code in cells.codes)
+    if cells.is_text and not has_coded_dates and (iso := _from_iso(cells.array)) is not None:
+        return iso, day_first
 
     distinct, index = cells.distinct
-    texts = pd.Series(distinct, dtype="str").str.normalize("NFKC").str.strip()
-    if (year_last := texts.str.match(_YEAR_LAST)).any():
-        texts[year_last], day_first = _with_year_first(texts[year_last], day_first, cells)
-    dates = _parsed_any_way(texts)
+    texts = [unicodedata.normalize("NFKC", text).strip() for text in distinct]
+    if year_last := {n: found for n, text in enumerate(texts) if (found := _YEAR_LAST.match(text))}:
+        day_first = _day_is_first(cells, year_last) if day_first is None else day_first
+        texts = [
+            _with_year_first(year_last[n], day_first) if n in year_last else text
+            for n, text in enumerate(texts)
+        ]
+    is_coded = cells.codes and any(loose_key(text) in cells.codes for text in distinct)
+    if not is_coded and (iso := _from_iso(pa.array([t or None for t in texts], pa.string()))) is not None:
+        return iso[index], day_first
+    dates = _parsed_any_way(pd.Series(texts, dtype="str"))
 
     missing = np.zeros(len(distinct), bool)
     for position in np.flatnonzero(dates.isna() | bool(cells.codes)):
@@ -72,15 +80,21 @@ def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, 
     return pd.DatetimeIndex(dates.mask(missing))[index], day_first
 
 
-def _with_year_first(texts: pd.Series, day_first: bool | None, cells: Cells) -> tuple[pd.Series, bool | None]:
+def _from_iso(texts: pa.Array) -> pd.DatetimeIndex | None:
+    """The fast way. Failing is slow, so it tries a few first."""
+    with suppress(pa.ArrowInvalid):
+        texts.slice(0, 16).cast(pa.timestamp("us"))
+        return pd.DatetimeIndex(texts.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False))
+    return None
+
+
+def _with_year_first(found: re.Match[str], day_first: bool | None) -> str:
     """Rewrite 31/12/24 as 2024-12-31, so that no parser picks the order anew for each cell."""
-    fields = texts.str.extract(_YEAR_LAST, flags=re.ASCII)
-    day_first = _day_is_first(cells, fields) if day_first is None else day_first
-    day, month = (fields[1], fields[3]) if day_first else (fields[3], fields[1])
-    year = fields[4].astype(int)
-    year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))  # as strptime does
-    clock = texts.str.replace(_YEAR_LAST, "", regex=True)
-    return year.astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock, day_first
+    first, _, second, digits = found.groups()
+    (day, month), year = (first, second) if day_first else (second, first), int(digits)
+    if year < 100:
+        year += 2000 if year < 69 else 1900  # as strptime does
+    return f"{year}-{month:0>2}-{day:0>2}{found.string[found.end() :]}"
 
 
 def _parsed_any_way(texts: pd.Series) -> pd.Series:
@@ -104,14 +118,14 @@ def _parsed(texts: pd.Series, form: str) -> pd.Series:
     return dates.dt.tz_localize(None).dt.as_unit("us").copy()  # pandas 2 warns of writing to what .dt gave
 
 
-def _day_is_first(cells: Cells, fields: pd.DataFrame) -> bool | None:
-    first, second = fields[1].astype(int), fields[3].astype(int)
+def _day_is_first(cells: Cells, year_last: dict[int, re.Match[str]]) -> bool | None:
+    first, second = np.array([(int(found[1]), int(found[3])) for found in year_last.values()]).T
     if (first > 12).any() or (second > 12).any():
         return bool((first > 12).sum() >= (second > 12).sum())
-    if (fields[2] == ".").all():  # nobody writes the month first with dots
+    if all(found[2] == "." for found in year_last.values()):  # nobody writes the month first with dots
         return True
     if (first == second).all():
         return None
-    ambiguous = np.isin(cells.distinct[1], fields.index[first != second])
+    ambiguous = np.isin(cells.distinct[1], np.array(list(year_last))[first != second])
     flags = "set --data.day_first to true or false"
     raise cells.error(ambiguous, "may have the day or the month first", flags, "write dates as YYYY-MM-DD")

@@ -1,13 +1,16 @@
 """A few rows given as dicts, read without the DataFrame that would cost far more than their prediction."""
 
 from collections.abc import Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lit_d2l.data.tables.cells import Cells, from_series
 from lit_d2l.data.tables.contents import Table
+from lit_d2l.data.tables.dates import date_part
 from lit_d2l.data.tables.durations import COUNTED_IN
 from lit_d2l.data.tables.junk import Junk
 from lit_d2l.data.tables.levels import level_coder
@@ -34,7 +37,7 @@ def read_dicts(rows: Any, schema: Schema) -> Table | None:
     codes, places, junk = frozenset(map(loose_key, schema.missing)), np.arange(len(rows)), Junk()
 
     def cells_of(name: str, values: list[Any]) -> Cells:
-        decimal, array = Request.like(schema, ()).decimal_in_text_cells, from_series(pd.Series(values))
+        decimal, array = Request.like(schema, ()).decimal_in_text_cells, _array(values)
         return Cells(name, array, places, codes, decimal, training=False, junk=junk if schema.junk else None)
 
     features: list[Any] = []
@@ -46,6 +49,9 @@ def read_dicts(rows: Any, schema: Schema) -> Table | None:
             features.append(values)
         elif column.kind == "category" and (texts := _texts(values)) is not None:
             features.append(list(map(level_coder(column.levels, column.pooled, codes), texts)))
+        elif column.kind == "date" and not codes and all(map(_is_moment, values)):
+            dates = pd.DatetimeIndex(np.array(values, "datetime64[us]"))
+            features += [date_part(dates, part) for part in column.parts]
         else:
             features += features_of(cells_of(column.name, values), column)
     x, ids = np.array(features, np.float64), None
@@ -65,6 +71,16 @@ def _are_spelt_as_in_training(names: set[Any], schema: Schema) -> bool:
         and (schema.id is None or name_key(name) != name_key(schema.id))
         for name in names - needed - {schema.id}
     )
+
+
+def _array(values: list[Any]) -> pa.Array:
+    if all(type(value) is str for value in values):
+        return pa.array(values, pa.string())
+    return from_series(pd.Series(values))
+
+
+def _is_moment(value: Any) -> bool:
+    return type(value) in (date, datetime, pd.Timestamp) and getattr(value, "tzinfo", None) is None
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:
