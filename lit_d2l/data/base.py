@@ -15,6 +15,7 @@ from torch import Tensor
 
 from lit_d2l.data.arrays import batches_of, conformed, read_arrays
 from lit_d2l.data.folds import Augment, FoldView
+from lit_d2l.data.frames import frame_of
 from lit_d2l.data.loaders import PlainLoader, Rule, keeps_rows_in_pairs
 from lit_d2l.data.ranges import Departures
 from lit_d2l.data.rows import Rows
@@ -307,16 +308,18 @@ class RowsDataModule(LightningDataModule, ListsSettings):
             )
             chosen = predicted_class(values, self.task.cutoff) if chosen is None else chosen
             columns[name] = np.array(self.classes, dtype=object)[chosen.numpy()]
-            columns |= {f"probability_{label}": values[:, n].numpy() for n, label in enumerate(self.classes)}
-        return pd.DataFrame(columns)
+            columns |= {
+                f"probability_{label}": own for label, own in zip(self.classes, values.numpy().T, strict=True)
+            }
+        return frame_of(columns)
 
     def typed(self, frame: pd.DataFrame, *names: str) -> pd.DataFrame:
         """The frame, with the classes in these columns in the type that the target had."""
         if self.labels is None:
             return frame
-        labels = np.array(self.labels)
+        labels, places = np.array(self.labels), {label: n for n, label in enumerate(self.classes)}
         return frame.assign(
-            **{name: labels[pd.Index(self.classes).get_indexer(frame[name])] for name in names}
+            **{name: labels[[places.get(c, -1) for c in frame[name].tolist()]] for name in names}
         )
 
     # Lightning's side.

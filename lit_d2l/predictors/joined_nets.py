@@ -33,6 +33,7 @@ class JoinedNets:
         self._holders = [
             own[name] for own in self._attributes for name in ("_parameters", "_buffers", "_modules")
         ]
+        self._holders = list(filter(None, self._holders))
         self._held = list(
             chain.from_iterable(map(dict.values, self._holders))
         )  # so that their ids stay theirs
@@ -64,7 +65,9 @@ class JoinedNets:
         """None where each module must be asked itself."""
         if self._nets is None:
             return None
-        outputs = torch.cat([self._nets(self._product(some)) for some in x.split(self._rows)], dim=1)
+        with torch.inference_mode():
+            blocks = [self._nets(self._product(some)) for some in x.split(self._rows)]
+        outputs = torch.cat(blocks, dim=1)
         if self._classify:  # the nets give logits, or for a blend its logarithms
             return outputs.mT.softmax(1, torch.float64).mean(0).T
         return unscaled_target(outputs.double(), self._statistics).mean(0)
