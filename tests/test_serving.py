@@ -16,7 +16,9 @@ from lit_d2l import TableDataModule, TableModel, UsageError, cross_validate
 from lit_d2l.data import table
 from lit_d2l.data.feature_product import FeatureProduct
 from lit_d2l.data.scaling import join_folds
+from lit_d2l.data.tables.dates import date_part
 from lit_d2l.learners import trees
+from lit_d2l.learners.table_rows import Arrays
 from lit_d2l.models.table_net import FrozenNets, TableNet
 from lit_d2l.predictors.forest import Forest
 from lit_d2l.task import Task
@@ -113,6 +115,14 @@ def test_dates_in_a_dict_are_read_as_their_dataframe_is(model):
         np.testing.assert_equal(read(plain, rows), read(plain, pd.DataFrame(rows)))
 
 
+def test_the_parts_of_dates_are_those_of_pandas():
+    seconds = np.random.default_rng(0).integers(-(10**10), 10**10, 2000).astype("datetime64[s]")
+    dates = pd.DatetimeIndex([*seconds, pd.NaT]).as_unit("us")
+    expected = {"month": dates.month, "day": dates.day, "weekday": dates.day_of_week}
+    for part, values in {**expected, "hour": dates.hour + dates.minute / 60}.items():
+        np.testing.assert_array_equal(date_part(dates, part), values)
+
+
 def test_a_dict_needs_no_table_reader_and_predicts_as_its_file_does(model, tmp_path, monkeypatch):
     frame = sales(100, 1)
     frame.to_csv(tmp_path / "new.csv", index=False)
@@ -152,7 +162,10 @@ def test_the_product_equals_the_features_times_the_weights(columns, ramps):
         assert statistics["is_code"].flatten(1).any(1).tolist() == [False, True]
     x, draws = next(data.read_input(new, False)).x, torch.Generator().manual_seed(0)
     weight, bias = torch.randn(2, data.scaling.inputs + 1, 5, generator=draws).split(data.scaling.inputs, 1)
-    expected = data.scaling.features(x.expand(2, -1, -1), statistics) @ weight + bias
+    features = data.scaling.features(x.expand(2, -1, -1), statistics)
+    leading = features[..., : data.scaling.inputs - data.scaling.ramps]
+    assert torch.equal(data.scaling.without_ramps(x.expand(2, -1, -1), statistics), leading)
+    expected = features @ weight + bias
     torch.testing.assert_close(
         FeatureProduct(data.scaling, statistics, weight, bias)(x), expected, atol=1e-4, rtol=0
     )
@@ -229,7 +242,7 @@ def test_a_forest_gives_the_same_for_few_rows_for_many_and_in_torch(kind, classe
     x = noise(600, 4).to_numpy(np.float32).round(1)
     y = x[:, 0] * x[:, 1] + x[:, 2]
     y = np.digitize(y, np.linspace(-1, 1, classes - 1)) if classes else y
-    forest = trees.grow(kind, Task(4, classes or 1, classes > 0), (x, y), None, seed=0, rounds=20)
+    forest = trees.grow(kind, Task(4, classes or 1, classes > 0), Arrays(x, y), None, seed=0, rounds=20)
     new = torch.from_numpy(x.copy())
     new[:40] = forest.threshold[forest.threshold < np.inf][:160].view(40, 4)
     expected = forest(new.clone().requires_grad_())
@@ -240,7 +253,7 @@ def test_a_forest_gives_the_same_for_few_rows_for_many_and_in_torch(kind, classe
 def test_a_forest_of_many_classes_is_stored_in_a_fraction_of_its_size():
     x, y = noise(2000, 3).to_numpy(np.float32), np.random.default_rng(0).integers(60, size=2000)
     forest, file = (
-        trees.grow("smooth randomised trees", Task(3, 60, True), (x, y), None, seed=0),
+        trees.grow("smooth randomised trees", Task(3, 60, True), Arrays(x, y), None, seed=0),
         io.BytesIO(),
     )
     torch.save(forest.state(), file)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import pandas as pd
 from onnx import TensorProto, helper, numpy_helper
 
 from lit_d2l.data.tables import Schema
@@ -96,7 +95,7 @@ def _date(node: _Nodes, column: Column, _: frozenset[str]) -> list[str]:
     seconds = node("Where", is_known, column.name, 0.0)
 
     def periodic(part: str, unit: str, length: float, count: int) -> str:
-        table = date_part(pd.DatetimeIndex(np.arange(count).astype(f"datetime64[{unit}]")), part)
+        table = date_part(np.arange(count).astype(f"datetime64[{unit}]"), part)
         steps = node("Cast", node("Floor", node("Div", seconds, length)), to=TensorProto.INT64)
         found = node("Gather", table.astype(np.uint8) if unit == "D" else table, node("Mod", steps, count))
         return node("Cast", found, to=TensorProto.DOUBLE)

@@ -55,8 +55,10 @@ class Ranges:
 
 def _without_words(x: np.ndarray, schema: Schema) -> np.ndarray:
     """A text becomes a category without levels, whose code is 0 where it is blank."""
+    if not schema.of_kind("text"):
+        return x
     starts = [places.start for places in schema.places("text").values()]
-    return np.hstack([x[:, : starts[0]], x[:, starts] > 0]) if starts else x
+    return np.hstack([x[:, : starts[0]], x[:, starts] > 0])
 
 
 def _bounds(sample: np.ndarray, low: float, high: float) -> list[float]:

@@ -87,6 +87,10 @@ class RichScaling(Scaling):
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
         return self.training_features(x, statistics, None)
 
+    def without_ramps(self, x: Tensor, statistics: Statistics) -> Tensor:
+        leading = [self.robust.without_ramps(self.narrowed(x), statistics)] if self._leading else []
+        return torch.cat([*leading, *self.added(x, statistics, None, x)], dim=2)
+
     def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor | None) -> Tensor:
         parts = None if marks is None else marks[..., 0]
         narrow = self.robust.hidden(x[..., : self.narrowed.width], marks)

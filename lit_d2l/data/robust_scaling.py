@@ -70,7 +70,7 @@ class RobustScaling(TableScaling):
         own, y = {name: values[None] for name, values in statistics.items()}, rows.targets[train]
 
         def linear(some: np.ndarray) -> Tensor:
-            return torch.cat(self._without_ramps(rows.x[train[some]][None], own), dim=2)[0]
+            return torch.cat(self._leading(rows.x[train[some]][None], own), dim=2)[0]
 
         if rows.labels is None:
             y = self.standard_target(y)
@@ -131,6 +131,12 @@ class RobustScaling(TableScaling):
     def features(self, x: Tensor, statistics: Statistics) -> Tensor:
         return self.training_features(x, statistics, None)
 
+    def without_ramps(self, x: Tensor, statistics: Statistics) -> Tensor:
+        features = torch.cat(self._leading(x, statistics), dim=2)
+        return self._with_effects(
+            features, x, statistics, None, self._effects.outputs if self._effects else 1
+        )
+
     def training_features(self, x: Tensor, statistics: Statistics, marks: Tensor | None) -> Tensor:
         return self.encoded(self.hidden(x, marks), statistics, None if marks is None else marks[..., 0])
 
@@ -142,22 +148,27 @@ class RobustScaling(TableScaling):
         return x.masked_fill(is_hidden, torch.nan if self._id < self.numbers else UNSEEN)
 
     def encoded(self, x: Tensor, statistics: Statistics, parts: Tensor | None) -> Tensor:
-        found = self._without_ramps(x, statistics)
+        found = self._leading(x, statistics)
         if self.ramps:
             rises = _take(found[0], self.ramped).sub_(statistics["ramp_low"]).mul_(statistics["ramp_slope"])
             found.append(rises.clamp_(0, 1).sub_(statistics["ramp_mean"]))
-        features = torch.cat(found, dim=2)
+        return self._with_effects(torch.cat(found, dim=2), x, statistics, parts)
+
+    def _with_effects(
+        self, features: Tensor, x: Tensor, statistics: Statistics, parts: Tensor | None, step: int = 1
+    ) -> Tensor:
+        """Puts in every `step`th effect. Only a code's first has its slot before the ramps."""
         if self._effects is None or not (torch.compiler.is_compiling() or statistics["is_code"].any()):
             return features
-        usual = _take(features, self.effect_slots)
-        chosen = torch.where(statistics["is_code"], self.effects(x, statistics, parts), usual)
-        return features.scatter_(2, self.effect_slots.to(x.device).expand_as(chosen), chosen)
+        slots, effects = self.effect_slots[::step], self.effects(x, statistics, parts)[..., ::step]
+        chosen = torch.where(statistics["is_code"][..., ::step], effects, _take(features, slots))
+        return features.scatter_(2, slots.to(x.device).expand_as(chosen), chosen)
 
     def effects(self, x: Tensor, statistics: Statistics, parts: Tensor | None) -> Tensor:
         assert self._effects is not None
         return self._effects.features(x, statistics["effects"], parts)
 
-    def _without_ramps(self, x: Tensor, statistics: Statistics) -> list[Tensor]:
+    def _leading(self, x: Tensor, statistics: Statistics) -> list[Tensor]:
         levels = [self.indicators(x[..., self.numbers :], statistics)] if len(self._level) else []
         return self.of_numbers(x, statistics) + levels
 

@@ -78,5 +78,9 @@ class TableScaling(Scaling):
         )
         return torch.cat([numbers, indicators.mul_(statistics["seen"])], dim=2)
 
+    def without_ramps(self, x: Tensor, statistics: Statistics) -> Tensor:
+        """The `features` that trees read."""
+        return self.features(x, statistics)
+
     def target(self, y: Tensor, statistics: Statistics) -> Tensor:
         return (scaled_target(y, statistics) if "target_scale" in statistics else y).float()

@@ -39,8 +39,8 @@ class Blend:
     def of_forests(self, x: Tensor) -> list[Tensor]:
         if not self.forests:
             return []
-        own, scaling = self._statistics_on(x), self.scaling
-        features = scaling.features(x[None], own)[0, :, : scaling.inputs - scaling.ramps].contiguous()
+        own = self._statistics_on(x)
+        features = self.scaling.without_ramps(x[None], own)[0]
         return [unscaled_target(forest(features).double()[None], own)[0] for forest in self.forests]
 
     def mixed(self, values: list[Tensor]) -> Tensor:
@@ -48,7 +48,7 @@ class Blend:
         return sum(others, first) if self.calibration is None else self.calibration(sum(others, first))
 
     def _statistics_on(self, x: Tensor) -> Statistics:
-        return {name: tensor.to(x.device) for name, tensor in self.statistics.items()}
+        return self.statistics if x.is_cpu else {name: t.to(x.device) for name, t in self.statistics.items()}
 
     def state(self) -> dict[str, Any]:
         plain = {name: dataclasses.asdict(part) for name in _PLAIN if (part := getattr(self, name))}

@@ -30,13 +30,19 @@ _SERIAL = r"[1-7][0-9]{4}(\.[0-9]+)?"  # a spreadsheet's count of days, in a col
 _SERIAL_ORIGIN = pd.Timestamp("1899-12-30")
 _EPOCH = np.datetime64("1970-01-01", "us")
 
-PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index | np.ndarray]] = {
-    "days": lambda dates: (dates.to_numpy() - _EPOCH) / np.timedelta64(1, "D"),
-    "month": lambda dates: dates.month,
-    "day": lambda dates: dates.day,
-    "weekday": lambda dates: dates.day_of_week,
-    "hour": lambda dates: dates.hour.to_numpy() + dates.minute.to_numpy() / 60,
+#: NumPy counts from 1970, which began on a Thursday. Its division leaves NaN for a missing date.
+PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "days": lambda dates: (dates - _EPOCH) / np.timedelta64(1, "D"),
+    "month": lambda dates: _since(dates, "Y", "M") + 1,
+    "day": lambda dates: _since(dates, "M", "D") + 1,
+    "weekday": lambda dates: (_since(dates, "W", "D") + 3) % 7,
+    "hour": lambda dates: _since(dates, "D", "h") + _since(dates, "h", "m") / 60,
 }
+
+
+def _since(dates: np.ndarray, period: str, unit: str) -> np.ndarray:
+    """The whole units since the period began."""
+    return (dates.astype(f"M8[{unit}]") - dates.astype(f"M8[{period}]")) / np.timedelta64(1, unit)  # type: ignore[call-overload]
 
 
 def is_date(text: str) -> bool:
@@ -49,8 +55,8 @@ def date_share(cells: Cells) -> float:
     return cells.share(filter(is_date, texts)) if texts else 0.0
 
 
-def date_part(dates: pd.DatetimeIndex, part: str) -> np.ndarray:
-    return np.asarray(PARTS[part](dates), np.float64)
+def date_part(dates: pd.DatetimeIndex | np.ndarray, part: str) -> np.ndarray:
+    return PARTS[part](np.asarray(dates))
 
 
 def read_dates(cells: Cells, day_first: bool | None) -> tuple[pd.DatetimeIndex, bool | None]:

@@ -50,7 +50,7 @@ def read_dicts(rows: Any, schema: Schema) -> Table | None:
         elif column.kind == "category" and (texts := _texts(values)) is not None:
             features.append(list(map(level_coder(column.levels, column.pooled, codes), texts)))
         elif column.kind == "date" and not codes and all(map(_is_moment, values)):
-            dates = pd.DatetimeIndex(np.array(values, "datetime64[us]"))
+            dates = np.array(values, "datetime64[us]")
             features += [date_part(dates, part) for part in column.parts]
         else:
             features += features_of(cells_of(column.name, values), column)
