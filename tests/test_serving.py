@@ -189,7 +189,7 @@ def test_frozen_nets_give_what_each_net_does(shares, settings, classes):
         parameter.normal_(std=0.5)
     x, frozen = torch.randn(2, 9, 6), FrozenNets(nets)
     ours, theirs = frozen(x @ frozen.weight + frozen.bias), torch.stack([nets[0](x[0]), nets[1](x[1])])
-    torch.testing.assert_close(*(each.softmax(2) if classes else each for each in (ours, theirs)))
+    torch.testing.assert_close(ours, theirs.softmax(2) if classes else theirs)
 
 
 def hooked(member):
@@ -238,7 +238,8 @@ def test_the_built_in_nets_are_joined_and_a_subclass_is_obeyed(model, monkeypatc
 @pytest.mark.parametrize(
     ("kind", "classes"), [("deep boosting", 0), ("boosting", 4), ("randomised trees", 4)]
 )
-def test_a_forest_gives_the_same_for_few_rows_for_many_and_in_torch(kind, classes):
+def test_a_forest_gives_the_same_for_few_rows_for_many_and_in_torch(kind, classes, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     x = noise(600, 4).to_numpy(np.float32).round(1)
     y = x[:, 0] * x[:, 1] + x[:, 2]
     y = np.digitize(y, np.linspace(-1, 1, classes - 1)) if classes else y
@@ -251,7 +252,7 @@ def test_a_forest_gives_the_same_for_few_rows_for_many_and_in_torch(kind, classe
 
 
 def test_a_forest_of_many_classes_is_stored_in_a_fraction_of_its_size():
-    x, y = noise(2000, 3).to_numpy(np.float32), np.random.default_rng(0).integers(60, size=2000)
+    x, y = noise(2000, 3).to_numpy(np.float32).copy(), np.random.default_rng(0).integers(60, size=2000)
     forest, file = (
         trees.grow("smooth randomised trees", Task(3, 60, True), Arrays(x, y), None, seed=0),
         io.BytesIO(),

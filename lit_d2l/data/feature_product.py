@@ -36,12 +36,13 @@ class FeatureProduct:
         widths = [leading - len(robust.category), len(robust.category), robust.ramps]
         of_numbers, of_levels, of_ramps = weight.split(widths, dim=1)
         self._dense = torch.cat([of_numbers, *dense], dim=1)
-        # The table has the bias, each category's codes from -1, and for each ramp its foot and its rise.
-        by_code, by_ramp = self._by_code(of_levels), self._by_ramp(of_ramps)
-        table = torch.cat([bias, *by_code, *by_ramp], dim=1)
-        starts = np.cumsum([0, 1, *(each.shape[1] for each in by_code)])
-        starts = starts[:, None] + table.shape[1] * np.arange(self._folds)[:, None, None]
-        self._table, self._starts, self._first_foot = table.flatten(0, 1), starts[:, :-1], starts[:, -1:]
+        # The table has the bias, each category's codes from -1, and the ends of each number's ramps.
+        by_code = self._by_code(of_levels)
+        parts = [bias, *by_code, *self._by_ramp(of_ramps)]
+        lengths = np.tile([part.shape[1] for part in parts], self._folds)
+        starts = (lengths.cumsum() - lengths).reshape(self._folds, -1, 1)
+        self._table = torch.cat(parts, dim=1).flatten(0, 1)
+        self._bias_rows, self._code_rows, self._ramp_rows = np.split(starts, [1, 1 + len(by_code)], axis=1)
 
     def _by_code(self, weight: Tensor) -> list[Tensor]:
         robust = self._robust
@@ -63,16 +64,16 @@ class FeatureProduct:
             return []
         low, slope, mean = (self._statistics[f"ramp_{name}"][:, 0] for name in ("low", "slope", "mean"))
         self._low, self._slope = low.numpy().ravel(), slope.numpy().ravel()
-        self._first_ramps = np.cumsum([0, *counts[:-1]])[:, None]
+        lengths = np.tile(counts, self._folds)
+        self._first_ramps = (lengths.cumsum() - lengths).reshape(self._folds, -1, 1)
         lows = [own.T for own in low.split(counts, dim=1)]
         lows = torch.nn.utils.rnn.pad_sequence(lows, padding_value=torch.inf)
         self._bends = lows[1:].permute(0, 2, 1)[..., None].contiguous().numpy()
         rises, centres = (weight * (slope > 0)[..., None]).double(), (weight * mean[..., None]).double()
-        feet = [
-            rise.cumsum(1) - rise - centre.sum(1, keepdim=True)
+        return [
+            (F.pad(rise.cumsum(1), (0, 0, 1, 0)) - centre.sum(1, keepdim=True)).float()
             for rise, centre in zip(rises.split(counts, dim=1), centres.split(counts, dim=1), strict=True)
         ]
-        return [torch.cat(feet, dim=1).float(), weight]
 
     def __call__(self, x: Tensor) -> Tensor:
         """Raw `(rows, columns)` to `(folds, rows, outputs)`."""
@@ -85,28 +86,22 @@ class FeatureProduct:
 
         # These have their rows last, where NumPy's loops are fast.
         codes = x[0, :, robust.numbers :].numpy().T[: len(self._last_codes)].astype(np.int64)
-        places = [
-            self._starts[:, :1].repeat(rows, 2),
-            self._starts[:, 1:] + 1 + codes.clip(-1, self._last_codes),
-        ]
-        shares = np.empty((self._folds, 0, rows), np.float32)
+        places = [self._bias_rows.repeat(rows, 2), self._code_rows + (codes.clip(-1, self._last_codes) + 1)]
+        shares = [np.ones((self._folds, 1 + len(codes), rows), np.float32)]
         if self._ramped:
             values = np.ascontiguousarray(numbers[0].numpy().swapaxes(1, 2)[:, self._ramped])
-            ramp = self._first_ramps + (values >= self._bends).sum(0, np.min_scalar_type(len(self._bends)))
-            among_all = ramp + robust.ramps * np.arange(self._folds)[:, None, None]
-            shares = ((values - self._low.take(among_all)) * self._slope.take(among_all)).clip(0, 1)
-            places += [self._first_foot + ramp, self._first_foot + robust.ramps + ramp]
-        index = _by_row(places)
-        weights = np.ones(index.shape, np.float32)
-        weights[:, index.shape[1] - shares.shape[1] :] = _by_row([shares])
+            passed = (values >= self._bends).sum(0, np.min_scalar_type(len(self._bends)))
+            ramp, foot = self._first_ramps + passed, self._ramp_rows + passed
+            risen = ((values - self._low.take(ramp)) * self._slope.take(ramp)).clip(0, 1)
+            places, shares = [*places, foot, foot + 1], [*shares, 1 - risen, risen]
         product = F.embedding_bag(
-            torch.from_numpy(index), self._table, mode="sum", per_sample_weights=torch.from_numpy(weights)
-        ).unflatten(0, (self._folds, rows))
-        dense = [*numbers, *effects, *added]
+            _by_row(places), self._table, mode="sum", per_sample_weights=_by_row(shares)
+        )
+        product, dense = product.unflatten(0, (self._folds, rows)), [*numbers, *effects, *added]
         return product.baddbmm_(torch.cat(dense, dim=2), self._dense) if dense else product
 
 
-def _by_row(parts: list[np.ndarray]) -> np.ndarray:
+def _by_row(parts: list[np.ndarray]) -> Tensor:
     """Some `(folds, width, rows)` side by side, as `(folds × rows, widths)`."""
     whole = np.concatenate(parts, axis=1)
-    return whole.swapaxes(1, 2).reshape(len(whole) * whole.shape[2], whole.shape[1])
+    return torch.from_numpy(whole.swapaxes(1, 2).reshape(-1, whole.shape[1]))

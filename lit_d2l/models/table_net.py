@@ -185,7 +185,11 @@ class TableNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """The blend, as `(rows, outputs)`. For classes, the logarithms of blended probabilities."""
-        return _blended(self.each(x), self.blend, self.classify)
+        outputs = self.each(x)
+        if len(self.blend) == 1:
+            return outputs[0].T
+        blend = _blended(outputs, self.blend, self.classify)
+        return blend.clamp(min=torch.finfo(blend.dtype).tiny).log() if self.classify else blend
 
     @property
     def can_freeze(self) -> bool:
@@ -237,7 +241,7 @@ class FrozenNets:
         self._shares, self._classify = shares[:, used], nets[0].classify
 
     def __call__(self, product: Tensor) -> Tensor:
-        """`(nets, rows, width)` of `x @ weight + bias` to each net's `forward`: `(nets, rows, outputs)`."""
+        """`x @ weight + bias` to `(nets, rows, outputs)`: values, or probabilities."""
         hidden, skipped = product.split([self._hidden.numel(), self._outputs.numel()], dim=2)
         hidden = hidden.unflatten(2, self._hidden).transpose(1, 2).flatten(0, 1).mT
         for (bias, weight), activation in zip(self._later, self._activations, strict=True):
@@ -248,8 +252,5 @@ class FrozenNets:
 
 
 def _blended(outputs: Tensor, shares: Tensor, classify: bool) -> Tensor:
-    """`(..., variants, outputs, rows)` to `(..., rows, outputs)`."""
-    if shares.shape[-1] == 1:
-        return outputs[..., 0, :, :].mT
-    blend = ((outputs.softmax(-2) if classify else outputs) * shares[..., None, None]).sum(-3).mT
-    return blend.clamp(min=torch.finfo(blend.dtype).tiny).log() if classify else blend
+    """`(..., variants, outputs, rows)` to `(..., rows, outputs)` of values or of probabilities."""
+    return ((outputs.softmax(-2) if classify else outputs) * shares[..., None, None]).sum(-3).mT

@@ -1,6 +1,7 @@
 """Trees as plain tensors, whichever library grew them. So a checkpoint needs no pickle, and ONNX no more."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,11 +10,14 @@ import numpy as np
 import torch
 from isal import isal_zlib
 from torch import Tensor
+from torch.nn import functional as F
 
 from lit_d2l.predictors.small_trees import FEWEST_ROWS, MOST_LEAVES, SmallTrees
 
 #: Rows × trees that descend together, few enough to stay in the processor's cache.
-_AT_ONCE = 2**14
+_AT_ONCE = 2**15
+#: NumPy's loops release the GIL, but they are short, and more threads would queue for it.
+_MOST_THREADS = 4
 #: Below this depth, rows that have reached their leaf are set aside every few steps.
 _USUAL_DEPTH, _FURTHER = 12, 4
 
@@ -69,10 +73,13 @@ class Forest:
         """Float32 `(rows, features)` to `(rows, outputs)`: values, or probabilities."""
         if not is_plain(x):
             total = self._sums_in_torch(x)
+        elif len(x) >= FEWEST_ROWS and self._small_trees is not None:
+            total = torch.from_numpy(self._small_trees.sums(x.numpy(), self.outputs)).float()
         else:
-            small = self._small_trees if len(x) >= FEWEST_ROWS else None
-            sums = self._sums_in_numpy(x.numpy()) if small is None else small.sums(x.numpy(), self.outputs)
-            total = torch.from_numpy(sums.astype(np.float32))
+            turn = self.outputs // self.values.shape[1]
+            rounds = len(self.depths) // turn
+            bags = self._leaves(x.numpy()).reshape(rounds, turn, len(x)).T.reshape(-1, rounds)
+            total = F.embedding_bag(torch.from_numpy(bags), self.values, mode="sum").view(-1, self.outputs)
         if self.gives_logits and self.outputs == 1:
             total = torch.cat([torch.zeros_like(total), total], dim=1)
         return total.softmax(1) if self.gives_logits else total
@@ -89,35 +96,38 @@ class Forest:
         node = _descended(_select, nodes, x.reshape(-1), start, node, max(self.depths))
         return _select(values, _select(leaf, node)).view(rows, trees // turn, self.outputs).sum(1)
 
-    def _sums_in_numpy(self, x: np.ndarray) -> np.ndarray:
-        """A call of NumPy's costs a fraction of torch's, and a row takes hundreds."""
-        values, leaf, roots, *nodes = self._arrays
-        rows, turn = len(x), self.outputs // values.shape[1]
-        size = turn * (1 + _AT_ONCE // (turn * rows + 1))
-        cells, total = x.ravel(), np.zeros((turn, rows, values.shape[1]))
-        starts = np.arange(min(size, len(roots)) * rows) % max(rows, 1) * x.shape[1]
-        for first in range(0, len(roots), size):
-            some, depth = roots[first : first + size], max(self.depths[first : first + size])
-            start = starts[: len(some) * rows]
-            node = _descended(_take, nodes, cells, start, some.repeat(rows), min(depth, _USUAL_DEPTH))
+    def _leaves(self, x: np.ndarray) -> np.ndarray:
+        """Each tree's `leaf` for each row. It takes hundreds of calls, which cost far less in NumPy."""
+        leaf, roots, *nodes = self._arrays
+        cells, size = x.ravel(), min(1 + _AT_ONCE // (len(x) + 1), len(roots))
+        starts = (np.arange(len(x)) * x.shape[1])[None].repeat(size, 0).ravel()
+
+        def of_group(first: int) -> np.ndarray:
+            node, depth = roots[first : first + size].repeat(len(x)), max(self.depths[first : first + size])
+            node = _descended(_take, nodes, cells, starts[: len(node)], node, min(depth, _USUAL_DEPTH))
             for _ in range(_USUAL_DEPTH, depth, _FURTHER):
                 (going,) = (_take(nodes[2], node) != node).nonzero()
-                node[going] = _descended(_take, nodes, cells, start[going], node[going], _FURTHER)
-            total += values.take(_take(leaf, node), 0).reshape(len(some) // turn, *total.shape).sum(0)
-        return total.swapaxes(0, 1).reshape(rows, self.outputs)
+                node[going] = _descended(_take, nodes, cells, starts[going], node[going], _FURTHER)
+            return _take(leaf, node)
+
+        groups = range(0, len(roots), size)
+        if (threads := min(torch.get_num_threads(), len(groups), _MOST_THREADS)) == 1:
+            return np.concatenate(list(map(of_group, groups)))
+        with ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(of_group, groups)))
 
     @cached_property
     def _arrays(self) -> list[np.ndarray]:
         """NumPy would widen 32-bit indices at each use."""
         roots, feature, child = (each.long() for each in (self.roots, self.feature, self.child))
-        return [each.numpy() for each in (self.values, self.leaf, roots, feature, self.threshold, child)]
+        return [each.numpy() for each in (self.leaf, roots, feature, self.threshold, child)]
 
     @cached_property
     def _small_trees(self) -> SmallTrees | None:
-        values, leaf, roots, feature, threshold, child = self._arrays
-        if values.shape[1] > 1 or np.diff(roots, append=len(child)).max() > 2 * MOST_LEAVES:
+        leaf, roots, feature, threshold, child = self._arrays
+        if self.values.shape[1] > 1 or np.diff(roots, append=len(child)).max() > 2 * MOST_LEAVES:
             return None
-        return SmallTrees(feature, threshold, child, values[leaf, 0], roots)
+        return SmallTrees(feature, threshold, child, self.values.numpy()[leaf, 0], roots)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -67,10 +67,11 @@ class JoinedNets:
             return None
         with torch.inference_mode():
             blocks = [self._nets(self._product(some)) for some in x.split(self._rows)]
-        outputs = torch.cat(blocks, dim=1)
-        if self._classify:  # the nets give logits, or for a blend its logarithms
-            return outputs.mT.softmax(1, torch.float64).mean(0).T
-        return unscaled_target(outputs.double(), self._statistics).mean(0)
+        outputs = torch.cat([block.mT for block in blocks], dim=2)
+        if not self._classify:
+            return unscaled_target(outputs.mT.double(), self._statistics).mean(0)
+        sums = outputs.sum(0).double()
+        return (sums / sums.sum(0)).T
 
 
 def _is_built_in(model: Model) -> bool:
