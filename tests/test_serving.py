@@ -167,7 +167,10 @@ def test_the_product_equals_the_features_times_the_weights(columns, ramps):
     assert torch.equal(data.scaling.without_ramps(x.expand(2, -1, -1), statistics), leading)
     expected = features @ weight + bias
     torch.testing.assert_close(
-        FeatureProduct(data.scaling, statistics, weight, bias)(x), expected, atol=1e-4, rtol=0
+        next(FeatureProduct(data.scaling, statistics, weight, bias)(x, [slice(2)])),
+        expected,
+        atol=1e-4,
+        rtol=0,
     )
 
 
@@ -188,7 +191,10 @@ def test_frozen_nets_give_what_each_net_does(shares, settings, classes):
     for parameter in (each for net in nets for each in net.parameters()):
         parameter.normal_(std=0.5)
     x, frozen = torch.randn(2, 9, 6), FrozenNets(nets)
-    ours, theirs = frozen(x @ frozen.weight + frozen.bias), torch.stack([nets[0](x[0]), nets[1](x[1])])
+    ours, theirs = (
+        frozen(x @ frozen.weight + frozen.bias, slice(2)),
+        torch.stack([nets[0](x[0]), nets[1](x[1])]),
+    )
     torch.testing.assert_close(ours, theirs.softmax(2) if classes else theirs)
 
 
@@ -214,7 +220,7 @@ def narrowed(member):
 
 @pytest.mark.parametrize("change", [hooked, patched, edited, relayered, narrowed, torch.nn.Module.train])
 def test_a_change_to_a_member_counts_even_after_a_prediction(model, change):
-    x, model = torch.from_numpy(read(model, sales(70, 1))[0]), pickle.loads(pickle.dumps(model))
+    x, model = torch.from_numpy(read(model, sales(400, 1))[0]), pickle.loads(pickle.dumps(model))
     before = model.values(x)
     torch.testing.assert_close(before, model(x).detach(), atol=1e-5, rtol=0)  # with gradients, the long way
     change(model.members[1])

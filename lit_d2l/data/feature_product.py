@@ -4,6 +4,8 @@ Of a category's indicators only one is set, and of a number's ramps only one is 
 part of the product is a row or two of a table, which is made once.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,14 +41,18 @@ class FeatureProduct:
         # The table has the bias, each category's codes from -1, and the ends of each number's ramps.
         by_code = self._by_code(of_levels)
         parts = [bias, *by_code, *self._by_ramp(of_ramps)]
-        lengths = np.tile([part.shape[1] for part in parts], self._folds)
-        starts = (lengths.cumsum() - lengths).reshape(self._folds, -1, 1)
+        starts = self._starts([part.shape[1] for part in parts])
         self._table = torch.cat(parts, dim=1).flatten(0, 1)
         self._bias_rows, self._code_rows, self._ramp_rows = np.split(starts, [1, 1 + len(by_code)], axis=1)
 
+    def _starts(self, lengths: list[int]) -> np.ndarray:
+        """Where each part begins, as `(folds, parts, 1)`, if all folds' parts lie end to end."""
+        every = np.tile(lengths, self._folds)
+        return (every.cumsum() - every).reshape(self._folds, -1, 1).astype(np.int32)
+
     def _by_code(self, weight: Tensor) -> list[Tensor]:
         robust = self._robust
-        self._last_codes = np.array(robust.levels, np.int64)[:, None]
+        self._last_codes = np.array(robust.levels, np.int32)[:, None]
         if not weight.shape[1]:
             self._last_codes = self._last_codes[:0]
             return []
@@ -64,8 +70,7 @@ class FeatureProduct:
             return []
         low, slope, mean = (self._statistics[f"ramp_{name}"][:, 0] for name in ("low", "slope", "mean"))
         self._low, self._slope = low.numpy().ravel(), slope.numpy().ravel()
-        lengths = np.tile(counts, self._folds)
-        self._first_ramps = (lengths.cumsum() - lengths).reshape(self._folds, -1, 1)
+        self._first_ramps = self._starts(counts)
         lows = [own.T for own in low.split(counts, dim=1)]
         lows = torch.nn.utils.rnn.pad_sequence(lows, padding_value=torch.inf)
         self._bends = lows[1:].permute(0, 2, 1)[..., None].contiguous().numpy()
@@ -75,8 +80,8 @@ class FeatureProduct:
             for rise, centre in zip(rises.split(counts, dim=1), centres.split(counts, dim=1), strict=True)
         ]
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """Raw `(rows, columns)` to `(folds, rows, outputs)`."""
+    def __call__(self, x: Tensor, groups: Iterable[slice]) -> Iterator[Tensor]:
+        """Raw `(rows, columns)` to `(folds, rows, outputs)`, for each group of folds in turn."""
         robust, own, rows = self._robust, self._statistics, len(x)
         x, added = x.expand(self._folds, -1, -1), []
         if self._rich is not None:
@@ -85,23 +90,24 @@ class FeatureProduct:
         effects = [robust.effects(x[:1], own, None)] if self._has_codes else []
 
         # These have their rows last, where NumPy's loops are fast.
-        codes = x[0, :, robust.numbers :].numpy().T[: len(self._last_codes)].astype(np.int64)
+        codes = x[0, :, robust.numbers :].numpy().T[: len(self._last_codes)].astype(np.int32)
         places = [self._bias_rows.repeat(rows, 2), self._code_rows + (codes.clip(-1, self._last_codes) + 1)]
         shares = [np.ones((self._folds, 1 + len(codes), rows), np.float32)]
         if self._ramped:
             values = np.ascontiguousarray(numbers[0].numpy().swapaxes(1, 2)[:, self._ramped])
             passed = (values >= self._bends).sum(0, np.min_scalar_type(len(self._bends)))
-            ramp, foot = self._first_ramps + passed, self._ramp_rows + passed
+            ramp, foot = (self._first_ramps + passed).astype(np.intp), self._ramp_rows + passed
             risen = ((values - self._low.take(ramp)) * self._slope.take(ramp)).clip(0, 1)
             places, shares = [*places, foot, foot + 1], [*shares, 1 - risen, risen]
-        product = F.embedding_bag(
-            _by_row(places), self._table, mode="sum", per_sample_weights=_by_row(shares)
-        )
-        product, dense = product.unflatten(0, (self._folds, rows)), [*numbers, *effects, *added]
-        return product.baddbmm_(torch.cat(dense, dim=2), self._dense) if dense else product
+        dense = torch.cat(parts, dim=2) if (parts := [*numbers, *effects, *added]) else None
+        index, weights = np.concatenate(places, axis=1), np.concatenate(shares, axis=1)
+        for folds in groups:
+            bags, own_weights = _by_row(index[folds]), _by_row(weights[folds])
+            product = F.embedding_bag(bags, self._table, mode="sum", per_sample_weights=own_weights)
+            product = product.unflatten(0, (len(index[folds]), rows))
+            yield product if dense is None else product.baddbmm_(dense[folds], self._dense[folds])
 
 
-def _by_row(parts: list[np.ndarray]) -> Tensor:
-    """Some `(folds, width, rows)` side by side, as `(folds × rows, widths)`."""
-    whole = np.concatenate(parts, axis=1)
-    return torch.from_numpy(whole.swapaxes(1, 2).reshape(-1, whole.shape[1]))
+def _by_row(values: np.ndarray) -> Tensor:
+    """`(folds, width, rows)` to `(folds × rows, width)`."""
+    return torch.from_numpy(values.swapaxes(1, 2).reshape(-1, values.shape[1]))

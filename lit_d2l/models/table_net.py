@@ -23,6 +23,8 @@ _INDICATOR_VARIANCE = 0.25
 _FIRST_BIAS_STD = 0.3
 #: Stands in where a loader does not tell its length.
 _USUAL_ROWS = 1000
+#: A solver leaves such shares where it means 0. They are below a float32's precision.
+_NO_SHARE = 1e-9
 
 
 def by_variant(variants: Sequence[Settings], setting: str | Callable[[Settings], float]) -> Tensor:
@@ -212,7 +214,7 @@ class FrozenNets:
 
     def __init__(self, nets: Sequence[Any]) -> None:
         shares, gains = (torch.stack([getattr(net, name) for net in nets]) for name in ("blend", "deep_gain"))
-        is_used, has_depth = (shares != 0).any(0), (gains != 0).any(0).flatten()
+        is_used, has_depth = (shares > _NO_SHARE).any(0), (gains != 0).any(0).flatten()
         deep = (is_used & has_depth).nonzero()[:, 0]
         used = torch.cat([deep, (is_used & ~has_depth).nonzero()[:, 0]])
         scale = torch.stack([net.scale() for net in nets])
@@ -233,22 +235,20 @@ class FrozenNets:
         skip[..., :-1] *= scale[:, used]
         both = torch.cat([first.flatten(1, 2), skip.flatten(1, 2)], dim=1).mT
         self.weight, self.bias = both[:, :-1], both[:, -1:]
-        self._later = [
-            [part.flatten(0, 1).contiguous() for part in (w[..., -1:], w[..., :-1])] for w in later
-        ]
+        self._later = [[part.contiguous() for part in (w[..., -1:], w[..., :-1])] for w in later]
         self._activations = [block.activation.forward for block in nets[0].hidden]
         self._hidden, self._outputs = first.shape[1:3], skip.shape[1:3]
         self._shares, self._classify = shares[:, used], nets[0].classify
 
-    def __call__(self, product: Tensor) -> Tensor:
-        """`x @ weight + bias` to `(nets, rows, outputs)`: values, or probabilities."""
+    def __call__(self, product: Tensor, nets: slice) -> Tensor:
+        """Some nets' `x @ weight + bias` to `(nets, rows, outputs)`: values, or probabilities."""
         hidden, skipped = product.split([self._hidden.numel(), self._outputs.numel()], dim=2)
         hidden = hidden.unflatten(2, self._hidden).transpose(1, 2).flatten(0, 1).mT
         for (bias, weight), activation in zip(self._later, self._activations, strict=True):
-            hidden = torch.baddbmm(bias, weight, activation(hidden))
+            hidden = torch.baddbmm(bias[nets].flatten(0, 1), weight[nets].flatten(0, 1), activation(hidden))
         outputs = skipped.mT.contiguous().unflatten(1, self._outputs)
         outputs[:, : self._hidden[0]] += hidden.unflatten(0, (len(product), self._hidden[0]))
-        return _blended(outputs, self._shares, self._classify)
+        return _blended(outputs, self._shares[nets], self._classify)
 
 
 def _blended(outputs: Tensor, shares: Tensor, classify: bool) -> Tensor:

@@ -18,7 +18,9 @@ from lit_d2l.models.table_net import FrozenNets, TableNet
 from lit_d2l.predictors.model import Model
 
 #: Folds × rows × units that go through together, few enough to stay in the processor's cache.
-_AT_ONCE, _FEWEST_ROWS = 2**19, 64
+_AT_ONCE, _FEWEST_ROWS = 2**18, 64
+#: All folds' rows are encoded at once, so this bounds the memory for many folds of a wide table.
+_MOST_FEATURES = 2**23
 
 
 class JoinedNets:
@@ -45,7 +47,8 @@ class JoinedNets:
             self._nets = nets = FrozenNets([model.module.net for model in models])
             self._statistics = join_folds([model.statistics or {} for model in models])
             self._product = FeatureProduct(models[0].scaling, self._statistics, nets.weight, nets.bias)
-            self._rows = max(_AT_ONCE // nets.bias.numel(), _FEWEST_ROWS)
+            most = _MOST_FEATURES // (len(models) * nets.weight.shape[1])
+            self._rows = max(min(_AT_ONCE // nets.bias.shape[2], most), _FEWEST_ROWS)
 
     def _state_now(self) -> tuple[Any, ...]:
         """In a few loops that run in C, since it is asked for each prediction."""
@@ -66,12 +69,19 @@ class JoinedNets:
         if self._nets is None:
             return None
         with torch.inference_mode():
-            blocks = [self._nets(self._product(some)) for some in x.split(self._rows)]
-        outputs = torch.cat([block.mT for block in blocks], dim=2)
+            blocks = list(map(self._outputs, x.split(self._rows)))
+        outputs = torch.cat(blocks, dim=2)
         if not self._classify:
             return unscaled_target(outputs.mT.double(), self._statistics).mean(0)
         sums = outputs.sum(0).double()
         return (sums / sums.sum(0)).T
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        """`(folds, outputs, rows)`. The fewer the rows, the more folds go together."""
+        assert self._nets is not None
+        step = self._rows // max(len(x), 1)
+        groups = [slice(first, first + step) for first in range(0, len(self._nets.bias), step)]
+        return torch.cat([each.mT for each in map(self._nets, self._product(x, groups), groups)])
 
 
 def _is_built_in(model: Model) -> bool:
