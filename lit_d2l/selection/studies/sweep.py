@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lit_d2l import metrics
 from lit_d2l.errors import DivergedError
 from lit_d2l.learners.learning import evaluate
 from lit_d2l.learners.outcome import Curves, Outcome
 from lit_d2l.recipe import Recipe
-from lit_d2l.selection.scoring import Objective, held_out, scores
+from lit_d2l.selection.scoring import Objective, scored_folds, scores
 from lit_d2l.selection.studies.axis import Axis
 from lit_d2l.selection.studies.findings import Findings, label
 from lit_d2l.selection.studies.sampling import Sampling
@@ -54,11 +53,8 @@ class Point:
         task, found = outcome.task, scores(outcome)
         objective, parts = found.objective, found.objective.by_fold
         if task and task.metric and len(parts) == 1:
-            ((values, targets),) = held_out(outcome)
-            parts = [
-                metrics.score(task.metric, values[n::_PARTS], targets[n::_PARTS], task)
-                for n in range(min(_PARTS, len(targets)))
-            ]
+            (rows,) = scored_folds(outcome)
+            parts = [rows[n::_PARTS].score(task.metric, task) for n in range(min(_PARTS, len(rows)))]
         train = found.mean.get(objective.training_name, math.nan)
         return cls(count_parameters(outcome), outcome.curves(), objective, train, parts)
 
