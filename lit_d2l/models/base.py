@@ -1,7 +1,8 @@
 """What the built-in modules share: their settings, sizes taken from the data, and the steps."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning import Callback, LightningModule
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from torchmetrics import MeanSquaredError
 
 from lit_d2l.errors import require
+from lit_d2l.files import is_whole_archive
 from lit_d2l.metrics import BY_ROW, ROOTED
 from lit_d2l.models import least_squares
 from lit_d2l.models.checks import check_settings
@@ -113,6 +115,13 @@ class SmallModel(LightningModule, Preferences, ListsSettings):
 
     def check(self) -> None:
         check_settings(self.hparams)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, which on its own would take damaged weights for sound ones."""
+        if isinstance(checkpoint_path, str | Path) and (path := Path(checkpoint_path)).is_file():
+            require(is_whole_archive(path), f"{path} is damaged, is cut short or is no checkpoint")
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     # The net, and its sizes.
 
