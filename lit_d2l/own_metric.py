@@ -1,9 +1,10 @@
 """A user's function or torchmetrics metric, as the score that counts."""
 
 import inspect
+import math
 import pkgutil
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -51,23 +52,27 @@ class OwnMetric:
         return function
 
     @cached_property
-    def _parameters(self) -> list[str]:
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
         function = self._function
-        names = list(
-            inspect.signature(function.update if isinstance(function, Metric) else function).parameters
-        )
+        names = inspect.signature(function.update if isinstance(function, Metric) else function).parameters
         require(
-            len(names) > 1 and names[0] != "estimator",
+            len(names) > 1 and "estimator" not in names,
             f"the metric {self.name} must take true and predicted values, as scikit-learn's metrics do",
         )
         return names
 
     @property
+    def declares_higher(self) -> bool | None:
+        return getattr(self._function, "higher_is_better", None)
+
+    @property
     def higher_is_better(self) -> bool | None:
-        if (declared := getattr(self._function, "higher_is_better", None)) is not None:
-            return declared
-        named = is_maximised(self.name, None, {})
-        return True if named is None and self.name.endswith("_score") else named  # as scikit-learn names them
+        """Only scikit-learn keeps the ending _score for what is better high: Brier's is a score too."""
+        if self.declares_higher is not None:
+            return self.declares_higher
+        if self.name.endswith("_score"):
+            return self.path.startswith("sklearn.") or is_maximised(self.name, None, {}) or None
+        return is_maximised(self.name, None, {})
 
     def check(self, is_weighted: bool) -> None:
         """Refuse now, and not after training."""
@@ -94,12 +99,15 @@ class OwnMetric:
         try:
             return self._of(pair if truth_is_last else pair[::-1], more, is_torch=first == "preds")
         except Exception as error:
+            if classes is not None and len(target.unique()) < values.shape[1]:
+                return math.nan  # as in a small fold, and then the folds are pooled
             raise UsageError(f"the metric {self.name} failed: {error}") from error
 
     @property
     def _thresholds(self) -> bool:
         """Whether it would cut probabilities at its own default, and so overlook the run's cut-off."""
-        return getattr(self._function, "threshold", None) == 0.5
+        default = getattr(self._parameters.get("threshold"), "default", None)
+        return getattr(self._function, "threshold", default) == 0.5
 
     def _of(self, pair: Any, more: dict[str, Tensor], is_torch: bool) -> float:
         function = self._function

@@ -173,7 +173,9 @@ class Recipe:
 
     @property
     def chooses_cutoff(self) -> bool:
-        return self.task is not None and self.data.chooses_cutoff(self.metric)
+        """Whether held-out predictions are to decide a table's cut-off."""
+        rules = getattr(self.data, "rules", None)
+        return bool(self.task and rules and rules.chooses_cutoff(self.task, self.preferences.joins_blend))
 
     @cached_property
     def max_epochs(self) -> int:

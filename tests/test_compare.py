@@ -97,6 +97,22 @@ def test_auc_is_ranked_high_to_low_whichever_class_is_positive():
     assert frame["score"][0] == pytest.approx(roc_auc_score(oof["target"] == "high", oof["probability_high"]))
 
 
+def test_runs_that_answer_different_questions_get_no_verdict():
+    table = prices(150)
+    runs = [
+        cross_validate(Ridge, TableDataModule(table, "price"), splitter=kind) for kind in ("auto", "time")
+    ]
+    frame = compare(*runs)
+    assert frame["verdict"][1] == "cannot tell" and "run 2 on later rows" in frame.attrs["notes"][-1]
+    table["price"] = np.where(table["price"] > 4.2, "high", "low")
+    runs = [
+        cross_validate(DummyClassifier, TableDataModule(table, "price", positive=own))
+        for own in ("low", "high")
+    ]
+    with pytest.raises(UsageError, match="different positive classes"):
+        compare(*runs, metric="f1")
+
+
 def test_a_runs_groups_count_once():
     table = prices(100).assign(owner=np.arange(100) // 5)
     runs = [cross_validate(Ridge, TableDataModule(table, "price", **own)) for own in ({"group": "owner"}, {})]

@@ -93,8 +93,7 @@ def test_validate_rescores_the_saved_predictions(cli, metrics):
     churn(500).to_csv("train.csv", index=False)
     cli(f"cv {LOGISTIC} --data.costs '{{miss: 3}}' --out run")
     oof = pd.read_csv("run/oof.csv")
-    assert metrics("run")["cutoff"] == 0.25 and "rarely" not in str(metrics("run"))
-    assert (oof["prediction"] == (oof["probability_1"] >= 0.25)).all()
+    assert metrics("run")["cutoff"] == pytest.approx(0.25, abs=0.04) and "rarely" not in str(metrics("run"))
     for cutoff in (0.1, 0.5):
         cli(f"validate --ckpt_path run/model.ckpt --trust --data.cutoff {cutoff} --out at{cutoff}")
         found, predicted = metrics(f"at{cutoff}"), oof["probability_1"] >= cutoff
@@ -110,6 +109,7 @@ def test_validate_rescores_the_saved_predictions(cli, metrics):
         ("--data.costs '{miss: 0}'", "above 0"),
         ("--data.costs '{missed: 2}'", "false_alarm"),
         ("--data.costs '{miss: 2}' --data.target x1", "two classes"),
+        ("--data.cutoff 0.3 --data.target x1", "two classes"),
         ("--data.metric cost", "needs data.costs"),
         ("--data.metric F1", "f1"),
         ("--data.metric no.such", "cannot import"),
@@ -150,6 +150,27 @@ def test_a_folds_cutoff_does_not_depend_on_the_rows_that_score_it():
     ]
     assert runs[0].oof["prediction"].equals(runs[1].oof["prediction"])
     assert (runs[0].oof["prediction"] > (runs[0].oof["probability_1"] > 0.5)).any()
+
+
+def test_costs_allow_for_a_model_that_is_not_calibrated(tmp_path):
+    new, costs = churn(8000, 1), {"miss": 5}
+    for n, model in enumerate([LogisticRegression(), LogisticRegression(class_weight="balanced")]):
+        cross_validate(
+            model, TableDataModule(churn(1500), "y", costs=costs, metric="cost"), out=tmp_path / str(n)
+        )
+    sound, biased = (lit_d2l.test(tmp_path / n / "model.ckpt", new, trust=True)["test/cost"] for n in "01")
+    assert biased == pytest.approx(sound, rel=0.04)
+    assert lit_d2l.compare(tmp_path / "0", tmp_path / "1").attrs["metric"] == "cost"
+    ranked = lit_d2l.compare(tmp_path / "1", tmp_path / "0", metric=sk.brier_score_loss)
+    assert ranked["verdict"].tolist() == ["best", "worse"] and ranked["run"][0].endswith("0")
+
+
+def test_what_is_typed_last_decides_the_cutoff(cli):
+    churn(200).to_csv("train.csv", index=False)
+    cli(f"fit {LOGISTIC} --data.cutoff 0.3 --out run")
+    costs = "validate --ckpt_path run/model.ckpt --trust --data.costs '{miss: 9}'"
+    assert "probability of 0.1." in cli(costs).out
+    assert "probability of 0.3." in cli(f"{costs} --data.cutoff 0.3").out
 
 
 def test_several_classes_get_a_cutoff_each():
@@ -195,6 +216,8 @@ def test_a_search_goes_by_an_own_metric_and_does_not_guess_its_direction():
     with pytest.raises(UsageError, match="mode"):
         tune(Ridge, data, space, sampler="grid")
     assert tune(Ridge, data, space, sampler="grid", mode="max").best == {"model.alpha": 1}
+    data = TableDataModule(two_crowds(200)[::2], "y", metric=sk.d2_absolute_error_score)
+    assert tune(Ridge, data, space, sampler="grid").best == {"model.alpha": 1}
 
 
 def test_a_stored_metric_is_imported_only_with_trust(cli, tmp_path, monkeypatch):
@@ -257,12 +280,20 @@ def test_a_row_without_weight_is_as_good_as_absent(tmp_path):
         cross_validate(KNeighborsRegressor, TableDataModule(two_crowds(50), "y", weight="w"))
 
 
+def test_a_weight_may_be_a_group_too():
+    table = two_crowds(100).assign(w=1 + np.arange(100) // 10)
+    oof = cross_validate(Ridge, TableDataModule(table, "y", weight="w", group="w"), 3).oof
+    assert oof.groupby(table["w"])["fold"].nunique().max() == 1
+
+
 def test_test_rows_are_weighted_too(tmp_path):
     table = two_crowds(300)
     result = cross_validate(Ridge, TableDataModule(table[:200], "y", weight="w"), out=tmp_path)
     new, path = table[200:], tmp_path / "model.ckpt"
     expected = sk.mean_absolute_error(new["y"], result.model.predict(new)["y"], sample_weight=new["w"])
     assert lit_d2l.test(path, new, trust=True)["test/mae"] == pytest.approx(expected)
+    other = lit_d2l.test(path, new.rename(columns={"w": "v"}), data={"weight": "v"}, trust=True)
+    assert other["test/mae"] == pytest.approx(expected)
     assert "count alike" in str(lit_d2l.test(path, new.drop(columns="w"), trust=True)["notes"])
 
 
@@ -277,6 +308,8 @@ def test_the_estimators_take_weights_costs_and_a_grid():
     with pytest.raises(ValueError, match="MultiOutputRegressor"):
         regressor.fit(x, table[["y", "w"]])
     table = churn(400)
-    for data in ({"costs": {"miss": 5}}, {"metric": "f1"}):
-        classifier = lit_d2l.TableClassifier(**quick, data=data, max_epochs=30).fit(x, table["y"])
-        assert (classifier.predict(x) > (classifier.predict_proba(x)[:, 1] > 0.5)).sum() > 20
+    labels = np.where(table["y"], "churn", "stay")  # the positive class is the first in order
+    for data in ({"costs": {"miss": 5}}, {"metric": "f1", "positive": "churn"}):
+        classifier = lit_d2l.TableClassifier(**quick, data=data, max_epochs=30).fit(x, labels)
+        assert ((classifier.predict(x) == "churn") > (classifier.predict_proba(x)[:, 0] > 0.5)).sum() > 20
+        assert "val/recall/churn" in classifier.scores_

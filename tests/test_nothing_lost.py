@@ -153,6 +153,13 @@ def test_damage_anywhere_is_refused_or_changes_nothing(tmp_path, eager, source):
     assert refused > 200
 
 
+def test_a_built_in_module_refuses_damage_in_load_from_checkpoint(tmp_path):
+    path, content = tmp_path / "model.ckpt", (FORMAT_1 / "classifier/model.ckpt").read_bytes()
+    path.write_bytes(content[: len(content) // 2] + b"\x10" * 512 + content[len(content) // 2 + 512 :])
+    with pytest.raises(UsageError, match="damaged"):
+        lit_d2l.TableModel.load_from_checkpoint(path)
+
+
 def test_format_1_opens_where_torch_was_told_to_write_no_checksums(tmp_path):
     with torch.utils.serialization.config.patch("save.compute_crc32", False):
         torch.save(torch.load(FORMAT_1 / "model.ckpt"), tmp_path / "model.ckpt")

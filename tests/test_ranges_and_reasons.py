@@ -69,6 +69,24 @@ def test_later_rows_and_new_customers_get_the_range_of_their_own_errors():
     assert new > 3 * known
 
 
+def test_a_range_covers_new_groups():
+    def shops(count, seed):
+        draws, ids = np.random.default_rng(seed), np.repeat(np.arange(count), 20)
+        table = (
+            noise(count, 3, seed)
+            .iloc[ids]
+            .reset_index(drop=True)
+            .assign(shop=ids, own=draws.normal(size=len(ids)))
+        )
+        return table.assign(y=table["own"] + draws.normal(size=count)[ids] + draws.normal(0, 0.2, len(ids)))
+
+    new, shares = shops(400, 99), []
+    for seed in range(6):
+        model = cross_validate(Ridge, TableDataModule(shops(50, seed), "y", group="shop")).model
+        shares.append(covered(model.predict(new, interval=0.9), new["y"]).mean())
+    assert 0.86 < np.mean(shares) < 0.94
+
+
 def test_a_linear_models_reasons_are_its_terms():
     table = noise(500, 3).assign(
         x2=lambda own: np.exp(own["x2"]), town=["Oslo", "Bern", "Bern", "Bern"] * 125

@@ -1,7 +1,9 @@
 """`compare`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,12 +14,12 @@ from lit_d2l.selection.result import Result
 from lit_d2l.selection.scored_rows import ScoredRows
 
 
-def compare(*runs: str | Path | Result, metric: str | None = None) -> pd.DataFrame:
+def compare(*runs: str | Path | Result, metric: str | Callable[..., Any] | None = None) -> pd.DataFrame:
     """Rank runs on the same data, and test whether each is worse than the best by more than noise.
 
     Args:
         runs: Run folders, or the results of `fit`, `cross_validate` and `tune`.
-        metric: What to rank by; by default the runs' own, or rmse or log_loss where theirs differ.
+        metric: What to rank by, as `data.metric`; by default the runs' own, or else rmse or log_loss.
 
     Returns:
         A row for each run, the best first: its `run`, `model`, `score` on the rows that all held out,

@@ -1,6 +1,8 @@
 """`TableModel` as a scikit-learn regressor and classifier."""
 
 import inspect
+import re
+from collections import Counter
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +19,7 @@ from sklearn.utils.validation import (
 )
 
 from lit_d2l.data.table import TableDataModule
+from lit_d2l.data.tables.targets import positive_class
 from lit_d2l.errors import SEVERAL_TARGETS, require, suggest
 from lit_d2l.models.table import TableModel
 from lit_d2l.recipe import Recipe
@@ -90,7 +93,7 @@ class _TableEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
         return frame.set_axis(list(names), axis=1)
 
-    def _train(self, X: Any, y: np.ndarray, sample_weight: Any, task: str) -> Self:
+    def _train(self, X: Any, y: np.ndarray, sample_weight: Any, task: str, **own: Any) -> Self:
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
         require(len(y) > 1, f"got {len(y)} sample, too few to train on")
@@ -104,7 +107,7 @@ class _TableEstimator(BaseEstimator):
             )
             require(weights.shape == y.shape, f"sample_weight must be {y.shape}, not {weights.shape}")
             frame, settings["weight"] = frame.assign(**{_WEIGHT: weights}), _WEIGHT
-        data = TableDataModule(frame.assign(**{_TARGET: y}), _TARGET, **settings | (self.data or {}))
+        data = TableDataModule(frame.assign(**{_TARGET: y}), _TARGET, **settings | (self.data or {}) | own)
         trainer: dict[str, Any] = {"enable_progress_bar": False, "max_epochs": self.max_epochs}
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
@@ -156,7 +159,19 @@ class TableClassifier(ClassifierMixin, _TableEstimator):
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
         require(len(self.classes_) > 1, "y holds only one class, so there is nothing to learn")
-        return self._train(X, indices, sample_weight, "binary" if len(self.classes_) == 2 else "multiclass")
+        # The table gets their places, since it would take 1 and "01" for one class, and "NA" for none.
+        names, own = [str(label) for label in self.classes_], {}
+        if len(names) == 2:
+            counts = Counter(dict(zip(names, np.bincount(indices).tolist(), strict=True)))
+            chosen = (self.data or {}).get("positive")
+            own["positive"] = str(names.index(positive_class(names, counts, chosen)))
+        self._train(X, indices, sample_weight, "binary" if len(names) == 2 else "multiclass", **own)
+        self.scores_ = {
+            re.sub(r"(?<=/)\d+$", lambda n: names[int(n[0])], name): score
+            for name, score in self.scores_.items()
+        }
+        self.notes_ = [re.sub(r"^'(\d+)'", lambda n: repr(names[int(n[1])]), note) for note in self.notes_]
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         frame = self._predictions(X)

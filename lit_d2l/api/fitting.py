@@ -106,8 +106,10 @@ def monitoring(recipe: Recipe, cv: CrossValidation) -> Recipe:
     """The recipe, scored as `cv` says."""
     recipe = dataclasses.replace(recipe, monitor=cv.monitor, mode=cv.mode, stack=cv.stack)
     if cv.mode and recipe.task and recipe.metric:
+        own = recipe.task.own_metric
+        is_guessed = own and own.name == recipe.metric and own.declares_higher is None
         require(
-            is_higher_better(recipe.task) in (None, cv.mode == "max"),
+            is_guessed or is_higher_better(recipe.task) in (None, cv.mode == "max"),
             f"cv.mode {cv.mode} would pick the worst {recipe.metric}; leave it out",
         )
     return recipe

@@ -17,6 +17,7 @@ from lit_d2l import metrics
 from lit_d2l.api.shards import sharded_values
 from lit_d2l.data.arrays import batches_of, read_arrays
 from lit_d2l.data.rows import Rows
+from lit_d2l.data.table import TableDataModule
 from lit_d2l.errors import require
 from lit_d2l.learners.logged_scores import logged_by, validated
 from lit_d2l.metrics import Scored
@@ -26,6 +27,7 @@ from lit_d2l.predictors.layout import Layout
 from lit_d2l.runs.model_files import StoredModel, open_model
 from lit_d2l.runs.outputs import record_scores
 from lit_d2l.runs.scored_files import read_entrant
+from lit_d2l.selection.cutoffs import about_cutoff
 from lit_d2l.selection.other_rows import NEW_GROUPS, TIME_ORDERED
 from lit_d2l.selection.plans import holdout
 from lit_d2l.selection.scoring import as_constant, mean_score, pooled, prefixed
@@ -69,8 +71,8 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
             "These are the out-of-fold scores: the model itself has trained on every row.",
             *header["notes"],
         ]
-        if any(given.get(name) not in (None, trained_with.get(name)) for name in _DECIDE_THE_CLASS):
-            scores, notes[1:] = _rescored(stored, scores), [f"The cut-off is {data.task.cutoff:.3g}."]
+        if recut := _recut(stored):
+            scores, notes[1:] = _rescored(stored) | _for_others(stored), recut
         return record_scores({**scores, "notes": notes}, stored, out)
     require(
         data.fingerprint() == header["data"],
@@ -91,25 +93,47 @@ def validate(ckpt_path: str | Path, *, out: str | Path | None = None, **opening:
         scores = _of_rows(stored, "val", [data.rows[split.scored]], constant)[0]
     if not (scores and recipe.preferences.metrics):
         scores |= validated(recipe, model.module, split, split.scored)
-    scores |= {name: value for name, value in header.get("scores", {}).items() if _is_for_others(name)}
-    return record_scores({**scores, "notes": header.get("notes", [])}, stored, out)
+    notes = _recut(stored) or header.get("notes", [])
+    return record_scores({**scores, **_for_others(stored), "notes": notes}, stored, out)
 
 
-def _rescored(stored: StoredModel, scores: dict[str, float]) -> dict[str, float]:
-    """The out-of-fold scores at the recipe's cut-off. Of the others, only those that need none still hold."""
+def _recut(stored: StoredModel) -> list[str]:
+    """A note, if the classes are now decided otherwise than in the run."""
+    data, trained_with = stored.recipe.data, (stored.header["config"]["data"] or {}).get("init_args", {})
+    given = data.settings() if isinstance(data, TableDataModule) else {}
+    if all(given.get(name) in (None, trained_with.get(name)) for name in _DECIDE_THE_CLASS):
+        return []
+    require(len(data.classes) == 2, "a cut-off is for two classes; leave it out")
+    return [about_cutoff(data.classes, data.task.cutoff)]
+
+
+def _earlier(stored: StoredModel) -> dict[str, float]:
+    """The run's scores, as far as they still hold."""
+    scores = stored.header.get("scores", {})
+    uncut = ("log_loss", *metrics.RANKED)
+    return (
+        {n: value for n, value in scores.items() if n.partition("/")[2] in uncut}
+        if _recut(stored)
+        else scores
+    )
+
+
+def _for_others(stored: StoredModel) -> dict[str, float]:
+    return {name: value for name, value in _earlier(stored).items() if _is_for_others(name)}
+
+
+def _rescored(stored: StoredModel) -> dict[str, float]:
+    """The out-of-fold scores at the recipe's cut-off."""
     task, folder = stored.recipe.task, stored.path.parent
     assert task is not None
-    require(task.classify and task.outputs == 2, "a cut-off is for two classes; leave it out")
     rows = replace(read_entrant(folder).scored, chosen=None)
     folds = [rows.part(rows.folds == fold) for fold in np.unique(rows.folds)]
     found = {name: mean_score(name, folds, task)[0] for name in metrics.metrics_of(task)}
     require(
-        math.isclose(found["log_loss"], scores["val/log_loss"], rel_tol=1e-4),
+        math.isclose(found["log_loss"], stored.header["scores"]["val/log_loss"], rel_tol=1e-4),
         f"the predictions saved in {folder} are not this model's; open model.ckpt in its own run folder",
     )
-    found |= Scored.pooled(folds).class_scores(task, stored.recipe.data.classes)
-    kept = {n: value for n, value in scores.items() if n.partition("/")[2] in ("log_loss", *metrics.RANKED)}
-    return prefixed("val", found) | {name: value for name, value in kept.items() if _is_for_others(name)}
+    return prefixed("val", found | Scored.pooled(folds).class_scores(task, stored.recipe.data.classes))
 
 
 def test(
@@ -125,11 +149,12 @@ def test(
     header, names = stored.header, {name.partition("/")[2] for name in scores}
     earlier = {
         name: value
-        for name, value in header.get("scores", {}).items()
+        for name, value in _earlier(stored).items()
         if _is_for_others(name) or (name.count("/") == 1 and name.removeprefix("val/") in names)
     }
     others = list(filter(_is_for_others, earlier))
     notes += [note for note in header.get("notes", []) if any(name in note for name in others)]
+    notes += _recut(stored)
     if stored.unopened_metric:
         notes.append(
             f"The run's metric {stored.unopened_metric} is left out; it needs --trust, or to be given again."

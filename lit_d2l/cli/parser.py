@@ -107,6 +107,8 @@ class CommandLine(LightningCLI):
             require(Path(path).name == LAST, f"a run goes on from its {LAST}, not from {Path(path).name}")
         else:
             config = {name: config[name] for name in ("seed_everything", "model", "data")}
+            if any(arg.startswith("--data.costs") for arg in args):  # new costs overrule a stored cut-off
+                (config["data"] or {}).get("init_args", {}).pop("cutoff", None)
             changes = [arg for arg in args if arg.startswith("--model.")] or value_of("--model", args)
             if isinstance(fitted := stored_estimator(checkpoint, path, trust, changes), Blueprint):
                 self._fitted, config["model"] = fitted, {}

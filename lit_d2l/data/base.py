@@ -149,10 +149,6 @@ class RowsDataModule(LightningDataModule, ListsSettings):
     def automatic_batch_size(self) -> int:
         return 64
 
-    def chooses_cutoff(self, metric: str | None) -> bool:
-        """Whether predictions are to decide the cut-off, when this is the score that counts."""
-        return False
-
     # Rows and splits.
 
     @cached_property

@@ -19,7 +19,7 @@ class ScoringRules:
     """The arguments are `TableDataModule`'s.
 
     Attributes:
-        cutoff: The one that was given, or that follows from the costs.
+        cutoff: The one that was given.
     """
 
     def __init__(self, metric: Any, cutoff: float | None, costs: Mapping[str, float] | None) -> None:
@@ -35,14 +35,16 @@ class ScoringRules:
         require(cutoff is None or 0 < cutoff < 1, f"data.cutoff must be between 0 and 1, not {cutoff}")
         require(metric != COST or costs is not None, "data.metric cost needs data.costs")
         self._costs = None if costs is None else _checked(costs)
-        # Calibrated probabilities cost least when cut here, so nothing is fitted.
-        self.cutoff = cutoff or (self._costs and self._costs[1] / sum(self._costs))
+        self.cutoff = cutoff
 
-    def chooses_cutoff(self, metric: str | None) -> bool:
-        return self.cutoff is None and metric in CHOOSING
+    def chooses_cutoff(self, task: Task, is_calibrated: bool) -> bool:
+        """Costs need no more than calibrated probabilities."""
+        if self.cutoff and task.outputs == 2:
+            return False
+        return not is_calibrated if task.costs else task.metric in CHOOSING
 
     def applied(self, task: Task) -> Task:
-        """The task keeps its cut-off unless these rules have one."""
+        """The task keeps its cut-off unless these rules have one, or other costs."""
         kind = f"{task.outputs} classes" if task.classify else "numbers"
         suitable = CLASS_METRICS if task.classify else REGRESSION_METRICS
         require(
@@ -53,8 +55,14 @@ class ScoringRules:
             self.own_metric or self.metric in (None, COST, *suitable),
             f"data.metric {self.metric} does not suit a target of {kind}; {suggest('', suitable)}",
         )
-        cutoff = self.cutoff if self.cutoff and task.outputs == 2 else task.cutoff
+        by_costs = cutoff_for(self._costs) if self._costs and self._costs != task.costs else task.cutoff
+        cutoff = self.cutoff if self.cutoff and task.outputs == 2 else by_costs
         return replace(task, metric=self.metric, own_metric=self.own_metric, costs=self._costs, cutoff=cutoff)
+
+
+def cutoff_for(costs: tuple[float, float]) -> float:
+    """Where calibrated probabilities cost least."""
+    return costs[1] / sum(costs)
 
 
 def _checked(costs: Any) -> tuple[float, float]:

@@ -147,9 +147,6 @@ class TableDataModule(RowsDataModule):
     def details(self) -> int:
         return digest(own.given) if (own := self.rules.own_metric) and own.given != own.path else 0
 
-    def chooses_cutoff(self, metric: str | None) -> bool:
-        return self.rules.chooses_cutoff(metric)
-
     def source(self) -> Source:
         if self._path is None:
             raise UsageError("name the table with --data.path")
@@ -215,7 +212,7 @@ class TableDataModule(RowsDataModule):
         )
 
     def read_input(self, source: Any, labelled: bool) -> Iterator[Rows]:
-        schema = dataclasses.replace(self.schema, junk=self.hparams["junk"])
+        schema = dataclasses.replace(self.schema, junk=self.hparams["junk"], weight=self.hparams["weight"])
         if isinstance(source, Mapping | list):  # one row, a list of rows, or a list for each column
             is_row = isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values()))
             source = [source] if is_row else source
@@ -328,6 +325,10 @@ class TableDataModule(RowsDataModule):
         metric = self.rules.metric
         if self.rules.own_metric:
             self.rules.own_metric.check(self.rows.weights is not None)
+        require(
+            self.rules.cutoff in (None, 0.5) or len(self.classes) == 2 or self.of_format_1,
+            f"data.cutoff is for two classes, not for a {self.schema.task} target; leave it out",
+        )
         smallest = self.rows.targets.min().item()
         require(
             metric != "log_rmse" or smallest > 0 or self.classes,

@@ -1,5 +1,6 @@
 """Grows boosted trees with LightGBM, and extremely randomised ones with scikit-learn."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -76,29 +77,30 @@ def grow(
     if is_boosted(kind):
         return _boosted(KINDS[kind], task, train, watch, seed, rounds)
     count = _FOLD_TREES if rounds is None else _DELIVERED_TREES
-    return forest_of(randomised(KINDS[kind], task, train, count, seed), task)
+    return _randomised(KINDS[kind], task, train, count, seed)
 
 
-def randomised(settings: dict[str, Any], task: Task, train: Arrays, count: int, seed: int) -> Any:
-    """scikit-learn's fitted model."""
+def _randomised(settings: dict[str, Any], task: Task, train: Arrays, count: int, seed: int) -> Forest:
     from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
     x, y, weights = train
     tried = int(np.clip(round(settings["max_features"] * x.shape[1]), 1, _TRIED_AT_A_SPLIT))
     limits = {"max_features": tried, "max_leaf_nodes": _MOST_LEAVES if len(y) > _MOST_LEAVES else None}
     kind = ExtraTreesClassifier if task.classify else ExtraTreesRegressor
-    return kind(count, max_depth=_MOST_DEPTH, random_state=seed, **settings | limits).fit(x, y, weights)
+    model = kind(count, max_depth=_MOST_DEPTH, random_state=seed, **settings | limits).fit(x, y, weights)
+    return forest_of(model.estimators_, task.outputs, model.classes_ if task.classify else [0])
 
 
-def forest_of(model: Any, task: Task) -> Forest:
-    trees, count = [], len(model.estimators_)
-    for own in (estimator.tree_ for estimator in model.estimators_):
-        values = np.zeros((own.node_count, task.outputs), np.float32)
-        values[:, model.classes_ if task.classify else [0]] = own.value[:, 0] / count
+def forest_of(estimators: Sequence[Any], outputs: int, known: Any) -> Forest:
+    """The mean of scikit-learn's trees, which give the outputs that are `known`."""
+    trees = []
+    for own in (estimator.tree_ for estimator in estimators):
+        values = np.zeros((own.node_count, outputs), np.float32)
+        values[:, known] = own.value[:, 0] / len(estimators)
         trees.append(
             Tree(own.feature, own.threshold, own.children_left, own.children_right, values, own.max_depth)
         )
-    return Forest.of(trees, task.outputs)
+    return Forest.of(trees, outputs)
 
 
 def _boosted(

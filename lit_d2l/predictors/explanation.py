@@ -14,12 +14,13 @@ from lit_d2l.data.tables import Schema
 
 #: About so many rows are predicted to explain one, in blocks of at most so many cells.
 _PREDICTED_ROWS, _CELLS_AT_ONCE = 6000, 2**21
-_FEWEST_ROWS, _MOST_ROWS = 4, 120
+_FEWEST_ROWS, _MOST_ROWS, _ROWS_IN_A_MEAN = 4, 120, 3
 
 
 def background_of(x: Tensor, schema: Schema) -> Tensor:
     """Raw rows in which each column has its own spread of values, shuffled alone: so none is a real row."""
     count = int(np.clip(_PREDICTED_ROWS // (2 * len(schema.columns)), _FEWEST_ROWS, _MOST_ROWS))
+    count = max(min(count, len(x) // _ROWS_IN_A_MEAN), 1)
     cells, draws = x[sample_of(np.arange(len(x)), x.shape[1])].numpy(), np.random.default_rng(0)
     middles = ((np.arange(count) + 0.5) * len(cells) / count).astype(int)
     background, start = np.zeros((count, x.shape[1])), 0

@@ -17,7 +17,7 @@ def rarely_predicted(outcome: Outcome) -> Diagnosis | None:
     recipe, task = outcome.recipe, outcome.task
     if not (task and task.classify and len(outcome.members[0].split.scored)):
         return None
-    if recipe.chooses_cutoff or recipe.data.rules.cutoff:
+    if recipe.chooses_cutoff or task.costs or (recipe.data.rules.cutoff and task.outputs == 2):
         return None
     scored = Scored.pooled(scored_folds(outcome))
     counts, rows = scored.confusion(task), np.bincount(scored.target, minlength=task.outputs)

@@ -169,6 +169,8 @@ def open_model(
         f"{path} holds a run in progress, not its model; use the run's model.ckpt",
     )
     config, needs_data = header["config"], needs_data or checkpoint.get("data_hooks", False)
+    if isinstance(data, Mapping) and data.get("costs"):  # new costs overrule a stored cut-off
+        data = {"cutoff": None, **data}
     halves, model = [], stored_estimator(checkpoint, path, trust, model)
     for section, given in (("model", model), ("data", data)):
         stored = config[section]
@@ -187,24 +189,18 @@ def open_model(
             Blueprint(factory, {**stored["init_args"], **(given if isinstance(given, Mapping) else {})})
         )
     recipe = Recipe.of(halves[0], halves[1], trainer, seed=config["seed_everything"])
-    recipe, unopened = _scored_as_asked(recipe, (config["data"] or {}).get("init_args", {}), trust)
+    recipe, unopened = _without_own_metric(recipe, (config["data"] or {}).get("init_args", {}), trust)
     return StoredModel(Path(path), checkpoint, recipe, unopened).with_own_data()
 
 
-def _scored_as_asked(recipe: Recipe, stored: Mapping[str, Any], trust: bool) -> tuple[Recipe, str | None]:
-    """New costs overrule a stored cut-off, and predicting goes on without a metric that would need trust."""
-    if not isinstance(recipe.data, TableDataModule):
+def _without_own_metric(recipe: Recipe, stored: Mapping[str, Any], trust: bool) -> tuple[Recipe, str | None]:
+    """Predicting goes on without a stored metric that would need trust, or cannot be imported."""
+    own = recipe.data.rules.own_metric if isinstance(recipe.data, TableDataModule) else None
+    if not own or own.given != stored.get("metric") or (trust and is_importable(own.path)):
         return recipe, None
-    now, changes = recipe.data.settings(), dict[str, Any]()
-    if now["costs"] not in (None, stored.get("costs")) and now["cutoff"] == stored.get("cutoff"):
-        changes["cutoff"] = None
-    own = recipe.data.rules.own_metric
-    if own and own.given == stored.get("metric") and not (trust and is_importable(own.path)):
-        changes["metric"] = None
-    if changes:
-        (data := type(recipe.data)(**now | changes)).seed = recipe.data.seed
-        recipe = dataclasses.replace(recipe, data=data)
-    return recipe, own.path if own and "metric" in changes else None
+    data = type(recipe.data)(**recipe.data.settings() | {"metric": None})
+    data.seed = recipe.data.seed
+    return dataclasses.replace(recipe, data=data), own.path
 
 
 def load(path: str | Path, model: Any = None, data: Any = None, trust: bool = False) -> Predictor:

@@ -35,7 +35,10 @@ def entrant(
         raise UsageError(
             f"{name} has no held-out predictions to set against targets, so it cannot be compared"
         )
-    return Entrant(name, config["model"]["class_path"].rpartition(".")[2], metrics, scored)
+    data = (config["data"] or {}).get("init_args", {})
+    kinds = {"later rows": data.get("time") or scored.is_ordered, "new groups": data.get("group")}
+    holds_out = " of ".join(kind for kind, is_so in kinds.items() if is_so) or "any rows"
+    return Entrant(name, config["model"]["class_path"].rpartition(".")[2], metrics, scored, holds_out)
 
 
 def read_entrant(folder: Path) -> Entrant:

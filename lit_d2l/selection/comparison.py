@@ -12,7 +12,8 @@ import pandas as pd
 from scipy.stats import studentized_range
 
 from lit_d2l.errors import require, suggest
-from lit_d2l.metrics import CLASS_METRICS, HIGHER_IS_BETTER, REGRESSION_METRICS
+from lit_d2l.metrics import BUILT_IN_METRICS, CLASS_METRICS, COST, HIGHER_IS_BETTER, REGRESSION_METRICS
+from lit_d2l.own_metric import OwnMetric, is_importable
 from lit_d2l.selection.scored_rows import ScoredRows, joined
 
 _LEVEL = 0.05
@@ -21,19 +22,21 @@ _BLOCKS = 50
 #: Under K-fold, each of two rows trains the model that scores the other, which can double the variance.
 _OVERLAP = 2
 _FEWEST_UNITS = 5
+_OF_ANY_ORDER = ("accuracy", "log_loss", "auc", "balanced_accuracy")
 
 
 @dataclass(frozen=True)
 class Entrant:
-    """A run, with what its `metrics.json` holds."""
+    """A run, with what its `metrics.json` holds, and the kind of rows that it `holds_out`."""
 
     name: str
     model: str
     metrics: Mapping[str, Any]
     scored: ScoredRows
+    holds_out: str = "any rows"
 
 
-def comparison(runs: Sequence[Entrant], metric: str | None) -> pd.DataFrame:
+def comparison(runs: Sequence[Entrant], asked: Any) -> pd.DataFrame:
     """A row for each run, the best first. `attrs` has the `metric` and the `notes`."""
     for one, other in itertools.combinations(runs, 2):
         _require_same_data(one, other)
@@ -41,14 +44,14 @@ def comparison(runs: Sequence[Entrant], metric: str | None) -> pd.DataFrame:
     require(
         len(shared), "no row was held out by all of these runs; give them one seed, or compare runs of cv"
     )
-    metric, notes = _metric(runs, metric)
+    measure, metric, is_higher_better, notes = _metric(runs, asked)
     units = _units(runs, shared)
-    scores = [run.scored.score(metric, np.isin(run.scored.rows, shared)) for run in runs]
+    scores = [run.scored.score(measure, np.isin(run.scored.rows, shared)) for run in runs]
     for run, score in zip(runs, scores, strict=True):
         require(math.isfinite(score), f"{run.name} has no finite {metric} on the shared rows; choose another")
-    order = np.argsort(np.multiply(scores, -1 if metric in HIGHER_IS_BETTER else 1), kind="stable")
+    order = np.argsort(np.multiply(scores, -1 if is_higher_better else 1), kind="stable")
     best, count = runs[order[0]], len(np.unique(units))
-    jackknife = _Jackknife(metric, shared, units)
+    jackknife = _Jackknife(measure, shared, units)
     # The best was picked after the scores were seen: among the runs, and among its own trials.
     candidates = len(runs) - 1 + best.metrics.get("trials", 1)
     lines = []
@@ -65,7 +68,9 @@ def comparison(runs: Sequence[Entrant], metric: str | None) -> pd.DataFrame:
                 "difference": gap,
                 "standard_error": error,
                 "p_value": chance,
-                "verdict": "best" if run is best else _verdict(chance),
+                "verdict": "best"
+                if run is best
+                else _verdict(chance if run.holds_out == best.holds_out else math.nan),
                 "reported": run.metrics.get(f"val/{metric}"),
             }
         )
@@ -97,18 +102,29 @@ def _require_same_data(one: Entrant, other: Entrant) -> None:
     require(is_same, f"{differ}: their rows differ; {advice}")
 
 
-def _metric(runs: Sequence[Entrant], asked: str | None) -> tuple[str, list[str]]:
-    known, usual = (CLASS_METRICS, "log_loss") if runs[0].scored.classes else (REGRESSION_METRICS, "rmse")
-    if asked is not None:
-        asked = asked.removeprefix("val/")
-        require(asked in known, f"the metric {asked!r} does not suit these runs; {suggest(asked, known)}")
-        return asked, []
-    own = list(dict.fromkeys(run.metrics["metric"].removeprefix("val/") for run in runs))
-    if len(own) == 1 and own[0] in known:
-        return own[0], []
-    return usual, [
-        f"The runs went by {' and '.join(own)}, and are ranked by {usual}; --metric names another."
-    ]
+def _metric(runs: Sequence[Entrant], asked: Any) -> tuple[str | OwnMetric, str, bool, list[str]]:
+    """What to measure, its name, whether higher is better, and any note."""
+    first, notes = runs[0].scored, []
+    known: tuple[str, ...]
+    known, usual = (CLASS_METRICS, "log_loss") if first.classes else (REGRESSION_METRICS, "rmse")
+    if first.costs is not None and all(np.array_equal(run.scored.costs, first.costs) for run in runs):
+        known = (*known, COST)
+    if asked is None:
+        own = list(dict.fromkeys(run.metrics["metric"].removeprefix("val/") for run in runs))
+        asked = own[0] if len(own) == 1 and own[0] in known else usual
+        notes = [f"The runs went by {' and '.join(own)}, and are ranked by {usual}; --metric names another."]
+        notes *= own != [asked]
+    is_own = not isinstance(asked, str) or is_importable(asked)
+    measure = OwnMetric(asked, BUILT_IN_METRICS) if is_own else asked.removeprefix("val/")
+    name = measure.name if is_own else measure
+    require(is_own or name in known, f"the metric {name!r} does not suit these runs; {suggest(name, known)}")
+    is_higher = measure.higher_is_better if is_own else name in HIGHER_IS_BETTER
+    require(is_higher is not None, f"say which way {name} is better, with its attribute higher_is_better")
+    require(
+        len({tuple(run.scored.classes) for run in runs}) == 1 or name in _OF_ANY_ORDER,
+        f"the runs have different positive classes, so their {name} means different things; rank by {usual}",
+    )
+    return measure, name, is_higher, notes
 
 
 def _by_row(scored: ScoredRows, entries: np.ndarray, shared: np.ndarray) -> np.ndarray:
@@ -126,7 +142,7 @@ def _units(runs: Sequence[Entrant], shared: np.ndarray) -> np.ndarray:
 class _Jackknife:
     """It needs only scores, so it serves AUC and r2 too. A row's repeats are left out together."""
 
-    def __init__(self, metric: str, shared: np.ndarray, units: np.ndarray) -> None:
+    def __init__(self, metric: str | OwnMetric, shared: np.ndarray, units: np.ndarray) -> None:
         self._metric, self._shared = metric, shared
         self._blocks = np.random.default_rng(0).permutation(units.max() + 1)[units] % _BLOCKS
 
@@ -172,6 +188,9 @@ def _cautions(runs: Sequence[Entrant], metric: str, rows: int, units: int) -> li
             )
         elif any("optimistic" in note for note in run.metrics.get("notes", ())):
             notes.append(f"The score of {run.name} is optimistic: these rows also steered its training.")
+    if len({run.holds_out for run in runs}) > 1:
+        each = "; ".join(f"{run.name} on {run.holds_out}" for run in runs)
+        notes.append(f"The runs were scored on unlike tasks, so this does not rank their models: {each}.")
     if len({bool(run.scored.folds.any()) for run in runs}) > 1:
         notes.append("A run of fit scores only some rows, so the others' scores are for those too.")
     return notes

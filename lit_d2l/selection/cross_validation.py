@@ -13,7 +13,7 @@ from lit_d2l.learners.trees import why_no_boosting
 from lit_d2l.metrics import Scored
 from lit_d2l.recipe import Recipe
 from lit_d2l.selection.blending import Blended, blended, delivered_blend
-from lit_d2l.selection.cutoffs import best_cutoff, with_cutoff
+from lit_d2l.selection.cutoffs import about_cutoff, best_cutoff, with_cutoff
 from lit_d2l.selection.leaderboard import leaderboard
 from lit_d2l.selection.other_rows import add_scores_on_other_rows
 from lit_d2l.selection.plans import (
@@ -73,18 +73,18 @@ def _decide(result: Result) -> None:
     outcome, task = result.outcome, result.outcome.task
     if task is None or not task.classify or outcome.recipe.task is None:
         return
-    cutoff, is_chosen = task.cutoff, outcome.recipe.chooses_cutoff
+    cutoff, is_chosen = task.cutoff, outcome.recipe.chooses_cutoff and len(outcome.members[0].split.scored)
+    require(
+        is_chosen or task.costs or not outcome.recipe.chooses_cutoff,
+        f"choosing a cut-off for {task.metric} needs validation rows",
+    )
     if is_chosen:
-        require(
-            len(outcome.members[0].split.scored),
-            f"choosing a cut-off for {task.metric} needs validation rows",
-        )
         cutoff = best_cutoff(Scored.pooled(scored_folds(outcome)), task)
         result.delivered = with_cutoff(result.delivered, cutoff)
     if task.outputs == 2:
         result.extras["cutoff"] = cutoff
     if task.outputs == 2 and (is_chosen or task.costs):
-        result.notes.append(f"{outcome.classes[1]!r} is predicted from a probability of {cutoff:.3g}.")
+        result.notes.append(about_cutoff(outcome.classes, cutoff))
     elif is_chosen:
         result.notes.append(
             f"Each class has its own cut-off for {task.metric}, so the likeliest may not win."

@@ -1,13 +1,15 @@
-"""The cut-off that serves F1 or balanced accuracy best. A fold's is chosen on its watch rows."""
+"""The cut-off that serves costs, F1 or balanced accuracy best. A fold's is chosen on its watch rows."""
 
 import copy
 import dataclasses
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_d2l.data.scoring_rules import cutoff_for
 from lit_d2l.learners.outcome import Outcome, Trained
 from lit_d2l.metrics import Scored, mean_of_rows
 from lit_d2l.predictors.model import Model
@@ -18,12 +20,18 @@ _STEPS = 20
 _known: weakref.WeakKeyDictionary[Model, Cutoff] = weakref.WeakKeyDictionary()
 
 
+def about_cutoff(classes: Sequence[str], cutoff: Cutoff) -> str:
+    return f"{classes[1]!r} is predicted from a probability of {cutoff:.3g}."
+
+
 def best_cutoff(rows: Scored, task: Task) -> Cutoff:
     """The rows only calibrate the probabilities, from which it follows. Trying each would fit their noise."""
     _, calibration = fit_shares([rows.values], rows.target, task, np.ones(1), True, rows.weights)
     assert calibration is not None
     chances = calibration(rows.values)
     bars = _for_f1(chances, rows.weights) if task.metric == "f1" else mean_of_rows(chances, rows.weights)
+    if task.costs:
+        bars[1] = cutoff_for(task.costs)
     if task.outputs == 2:
         bars[0] = 1 - bars[1]
     bars = ((bars.log() - bars.new_tensor(calibration.offsets)) / calibration.sharpness).softmax(0)

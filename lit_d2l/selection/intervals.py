@@ -1,25 +1,25 @@
 """Learns how far a table's predictions miss, and where, from rows that were held out."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lit_d2l.data.table import TableDataModule
-from lit_d2l.learners import trees
 from lit_d2l.learners.outcome import Outcome
-from lit_d2l.learners.table_rows import Arrays
+from lit_d2l.learners.trees import forest_of
 from lit_d2l.metrics import Scored
+from lit_d2l.predictors.forest import Forest
 from lit_d2l.predictors.interval import Errors, Interval, inputs_for_scale, on_scale
-from lit_d2l.seeding import Purpose, derive_seed, numpy_generator
+from lit_d2l.seeding import Purpose, numpy_generator
 from lit_d2l.selection.scoring import scored_folds
-from lit_d2l.task import Task
 
 _MOST_ROWS, _MOST_CELLS, _MOST_ERRORS = 20_000, 4_000_000, 1999
 #: The size of an error is a noisy guide to the next one's, so a leaf averages many.
-_TREES, _ROWS_IN_A_LEAF, _MOST_LEAVES = 60, 12, 200
+_ROWS_IN_A_LEAF, _UNITS_IN_A_LEAF, _MOST_LEAVES = 12, 4, 200
+_TREES, _MOST_TRIED, _STRETCHES = 60, 50, 30
 #: A few huge errors should not set their neighbours' scale, and no scale should come near 0.
 _TAMED, _LEAST_SCALE = 0.98, 0.02
 
@@ -51,43 +51,54 @@ def fit_interval(scored: Outcome, delivered: Outcome, others: list[Elsewhere]) -
     most = int(np.clip(_MOST_CELLS // (len(places) + 1), _MOST_ERRORS, _MOST_ROWS))
     draws = numpy_generator(scored.recipe.seed, Purpose.TREES)
 
-    def misses(outcome: Outcome) -> tuple[Tensor, Tensor, Tensor]:
-        """Raw rows, each once, with their predictions and the sizes of their errors."""
+    def misses(outcome: Outcome) -> tuple[np.ndarray, Tensor, Tensor]:
+        """Rows, each once, with their predictions and the sizes of their errors."""
         rows = np.concatenate([bags[0].split.scored for bags in outcome.by_fold()])
         kept = draws.permutation(np.unique(rows, return_index=True)[1])[:most]
         held = Scored.pooled(scored_folds(outcome))[kept]
         centre, truth = (on_scale(each[:, 0], floor) for each in (held.values, held.target))
-        return data.rows.x[rows[kept]], centre, (truth - centre).abs()
+        return rows[kept], centre, (truth - centre).abs()
 
-    x, centre, sizes = misses(scored)
+    rows, centre, sizes = misses(scored)
     if not sizes.isfinite().all():
         return None
     unit = sizes.mean().item() or 1.0
-    inputs = inputs_for_scale(x, centre / unit, places, scaling, statistics)
+    inputs = inputs_for_scale(data.rows.x[rows], centre / unit, places, scaling, statistics)
     wanted = (sizes / unit).clamp(max=(sizes / unit).quantile(_TAMED)) + _LEAST_SCALE
-    settings = {
-        "max_features": 0.5,
-        "min_samples_leaf": max(_ROWS_IN_A_LEAF, len(x) // _MOST_LEAVES),
-        "bootstrap": True,
-    }
-    seed = derive_seed(scored.recipe.seed, Purpose.TREES) % 2**31
-    model = trees.randomised(settings, Task(0), Arrays(inputs.numpy(), wanted.numpy()), _TREES, seed)
-    forest = trees.forest_of(model, Task(0))
-    errors = [Errors(_spaced(sizes / unit / _out_of_bag(model, inputs.numpy())))]
+    forest, scales = _grown(inputs.numpy(), wanted.numpy(), _units(scored, rows), draws)
+    errors = [Errors(_spaced(sizes / unit / scales))]
     for other in others:
-        x, centre, sizes = misses(other.outcome)
-        scales = forest(inputs_for_scale(x, centre / unit, places, scaling, statistics))[:, 0]
+        rows, centre, sizes = misses(other.outcome)
+        scales = forest(inputs_for_scale(data.rows.x[rows], centre / unit, places, scaling, statistics))[:, 0]
         errors.append(Errors(_spaced(sizes / unit / scales), *_telling(data, other)))
     return Interval(forest, places, errors, unit, floor)
 
 
-def _out_of_bag(model: Any, inputs: np.ndarray) -> Tensor:
-    """Each row's scale by the trees that did not see its error."""
-    total, counts = np.full(len(inputs), 1e-6), np.full(len(inputs), 1e-6)  # a scale of 1 where all saw it
-    for tree, seen in zip(model.estimators_, model.estimators_samples_, strict=True):
-        unseen = np.bincount(seen, minlength=len(inputs)) == 0
-        total, counts = total + unseen * tree.predict(inputs, check_input=False), counts + unseen
-    return torch.from_numpy(total / counts)
+def _units(outcome: Outcome, rows: np.ndarray) -> np.ndarray:
+    """Numbers from 0, the same for rows that err alike: a group, or a stretch of time-ordered folds."""
+    structure = outcome.recipe.data.structure
+    units = rows if structure.units is None else structure.units[rows]
+    if structure.times is not None and structure.groups is None:
+        units = structure.times[rows].argsort().argsort() * _STRETCHES // len(rows)
+    return np.unique(units, return_inverse=True)[1]
+
+
+def _grown(
+    inputs: np.ndarray, wanted: np.ndarray, units: np.ndarray, draws: np.random.Generator
+) -> tuple[Forest, Tensor]:
+    """Each tree gets a draw of whole units. A row's scale is from the trees that did not see its unit."""
+    from sklearn.tree import ExtraTreeRegressor
+
+    count = units.max() + 1
+    # A leaf of one group's rows would take that group's luck for a rule.
+    leaf = max(_ROWS_IN_A_LEAF, len(units) // _MOST_LEAVES, _UNITS_IN_A_LEAF * len(units) // count)
+    settings = {"min_samples_leaf": leaf, "max_features": min(1 + inputs.shape[1] // 2, _MOST_TRIED)}
+    grown, total, votes = [], np.full(len(units), 1e-6), np.full(len(units), 1e-6)  # 1 where all saw it
+    for seed in draws.integers(2**31, size=_TREES).tolist():
+        copies = np.bincount(draws.integers(count, size=count), minlength=count)[units]
+        grown.append(ExtraTreeRegressor(random_state=seed, **settings).fit(inputs, wanted, copies))
+        total, votes = total + (copies == 0) * grown[-1].predict(inputs), votes + (copies == 0)
+    return forest_of(grown, 1, [0]), torch.from_numpy(total / votes)
 
 
 def _spaced(sizes: Tensor) -> Tensor:

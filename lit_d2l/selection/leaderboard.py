@@ -13,8 +13,11 @@ from lit_d2l.data.table import TableDataModule
 from lit_d2l.data.target_scaling import unscaled_target
 from lit_d2l.learners.outcome import Outcome, Trained
 from lit_d2l.learners.table_rows import TableRows
+from lit_d2l.metrics import Scored, predicted_class
 from lit_d2l.selection.blending import Blended
+from lit_d2l.selection.cutoffs import best_cutoff
 from lit_d2l.selection.scoring import Scores, mean_score, scored_folds
+from lit_d2l.task import Task
 
 #: With more, as in leave-one-out, the linear model would take longer than the run.
 _MOST_FOLDS = 50
@@ -24,7 +27,7 @@ _RIDGE, _LOGISTIC_STEPS, _BLOCK = 3.0, 100, 65_536
 def leaderboard(
     nets: Outcome, seconds: float, blend: Blended, shares: dict[str, float], scores: Scores
 ) -> list[dict[str, Any]]:
-    """The best first. `seconds` are those of `nets`, and `shares` the delivered blend's."""
+    """The best first, if that is known. `seconds` are those of `nets`, and `shares` the delivered ones."""
     task, data = nets.task, nets.recipe.data
     if not isinstance(data, TableDataModule) or task is None or not len(nets.members[0].split.scored):
         return []
@@ -35,7 +38,14 @@ def leaderboard(
             dataclasses.replace(member, held_out=member.held_out and member.held_out._replace(values=own))
             for member, own in zip(outcome.members, values, strict=True)
         ]
-        found = mean_score(metric, scored_folds(dataclasses.replace(outcome, members=members)), task)[0]
+        folds = scored_folds(dataclasses.replace(outcome, members=members))
+        if nets.recipe.chooses_cutoff and outcome is not blend.outcome and len(folds) > 1:
+            folds = (
+                [_cut_by_others(folds, n, task) for n in range(len(folds))]
+                if len(folds) <= _MOST_FOLDS
+                else folds
+            )
+        found = mean_score(metric, folds, task)[0]
         return {
             "model": name,
             "metric": metric,
@@ -67,8 +77,16 @@ def leaderboard(
         rows.append(row("linear", firsts, values, time.perf_counter() - began))
     rows.append({**rows[0], "model": "constant", "score": scores.mean[f"baseline/{metric}"], "seconds": 0.0})
     rows[-1]["share"] = None
+    if task.metric and scores.objective.maximise is None:
+        return rows
     sign = -1 if task.metric and scores.objective.maximise else 1
     return sorted(rows, key=lambda row: np.nan_to_num(row["score"] * sign, nan=np.inf))
+
+
+def _cut_by_others(folds: list[Scored], fold: int, task: Task) -> Scored:
+    """A part of the blend, or the linear model, has no predictions for watch rows to choose a cut-off by."""
+    cutoff = best_cutoff(Scored.pooled(folds[:fold] + folds[fold + 1 :]), task)
+    return dataclasses.replace(folds[fold], chosen=predicted_class(folds[fold].values, cutoff))
 
 
 def _linear(data: TableDataModule, member: Trained) -> Tensor:

@@ -10,6 +10,7 @@ from lit_d2l.data.rows import Rows
 from lit_d2l.data.splitting import Structure
 from lit_d2l.digests import digest
 from lit_d2l.metrics import Scored
+from lit_d2l.own_metric import OwnMetric
 from lit_d2l.selection.result import Result
 from lit_d2l.selection.scoring import scored_folds
 from lit_d2l.task import Task
@@ -26,6 +27,7 @@ class ScoredRows:
         target: `(rows, outputs)` of numbers, or `(rows,)` of places among the `classes`.
         table: A checksum of all targets in the source, scored or not, where they are at hand.
         weights: As in `Scored`, and so is `chosen`.
+        is_ordered: Whether the first fold saw none of the last one's rows, as in time-ordered folds.
     """
 
     rows: np.ndarray
@@ -39,6 +41,8 @@ class ScoredRows:
     table: int | None = None
     weights: np.ndarray | None = None
     chosen: np.ndarray | None = None
+    costs: Any = None
+    is_ordered: bool = False
 
     @classmethod
     def of(cls, result: Result) -> "ScoredRows | None":
@@ -64,6 +68,8 @@ class ScoredRows:
             task.floor,
             _checksum(data) if data.task else None,
             *(None if part is None else part.numpy() for part in (whole.weights, whole.chosen)),
+            costs=task.costs and np.array(task.costs),
+            is_ordered=len(splits) > 1 and not np.isin(splits[-1].scored, splits[0].train).any(),
         )
 
     @property
@@ -75,10 +81,13 @@ class ScoredRows:
         arrays = self.values, self.target, self.weights, self.chosen
         return Scored(*(None if a is None else torch.from_numpy(a[entries]) for a in arrays))  # type: ignore[arg-type]
 
-    def score(self, metric: str, entries: np.ndarray) -> float:
+    def score(self, metric: str | OwnMetric, entries: np.ndarray) -> float:
         """Of these entries, pooled."""
-        task = Task(0, self.values.shape[1], bool(self.classes), floor=self.floor, cutoff=self.cutoff)
-        return self.part(entries).score(metric, task)
+        name, own = (metric, None) if isinstance(metric, str) else (metric.name, metric)
+        rules: Any = {"floor": self.floor, "cutoff": self.cutoff, "own_metric": own}
+        costs: Any = None if self.costs is None else tuple(self.costs)
+        task = Task(0, self.values.shape[1], bool(self.classes), costs=costs, **rules)
+        return self.part(entries).score(name, task)
 
 
 def joined(one: np.ndarray | None, other: np.ndarray | None) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_d2l import metrics
+from lit_d2l.data.scoring_rules import cutoff_for
 from lit_d2l.learners.outcome import Outcome, Trained, predict_rows
 from lit_d2l.metrics import Scored
 from lit_d2l.models.layers import weights_of
@@ -175,6 +176,8 @@ def as_constant(rows: Scored, constant: Tensor, recipe: Recipe) -> Scored:
     """The rows as the best model without features has them. For F1, that calls every row positive."""
     is_f1 = recipe.chooses_cutoff and len(constant) == 2
     chosen = torch.ones(len(rows), dtype=torch.int64) if is_f1 else None
+    if recipe.task and recipe.task.costs:
+        chosen = metrics.predicted_class(constant[None], cutoff_for(recipe.task.costs)).expand(len(rows))
     return Scored(constant.expand(len(rows), -1), rows.target, rows.weights, chosen)
 
 

@@ -49,7 +49,7 @@ def learn_target(cells: Cells, options: TableOptions, kind: str | None, notes: l
     if len(classes) > 2 or options.task == "multiclass":
         notes.append(f"target {name}: {len(classes)} classes, {listed(classes)}{advice}")
         return Schema(cells.name, "multiclass", classes, None, [])
-    positive = _positive(classes, levels, options.positive)
+    positive = positive_class(classes, levels, options.positive)
     classes.sort(key=positive.__eq__)
     notes.append(f"target {name}: binary, with {shown(positive)} as the positive class (--data.positive)")
     return Schema(cells.name, "binary", classes, None, [])
@@ -111,7 +111,8 @@ def _check_classes(name: str, classes: list[str], rows: int, options: TableOptio
         )
 
 
-def _positive(classes: list[str], levels: Counter[str], chosen: str | None) -> str:
+def positive_class(classes: list[str], levels: Counter[str], chosen: str | None) -> str:
+    """Of two in order, which have so many rows each."""
     by_key = {level_key(label): label for label in classes}
     if chosen is not None:
         key = level_key(str(chosen))

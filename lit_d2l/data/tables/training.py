@@ -71,7 +71,9 @@ def _read_columns(reader: Reader, roles: Roles, options: TableOptions) -> tuple[
 
     weights = None
     if roles.weight is not None:
-        weights = read_weights(take(roles.weight))
+        weights = read_weights(cells := take(roles.weight))
+        if roles.weight in (roles.id, roles.group, roles.time):
+            arrays[roles.weight] = cells.array
         require(weights.any(), f"every weight in {shown(roles.weight)} is zero: give some rows more")
         if not (counts := weights > 0).all():  # so that they shape nothing, not even the classes
             reader.notes.append(f"left out {counted(int((~counts).sum()), 'row')} with a weight of 0")

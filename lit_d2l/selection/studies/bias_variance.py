@@ -12,6 +12,7 @@ from lit_d2l.data.splitting import Split, hold_out
 from lit_d2l.errors import DivergedError, UsageError
 from lit_d2l.learners.learning import evaluate
 from lit_d2l.learners.outcome import Curves, Outcome
+from lit_d2l.metrics import mean_of_rows
 from lit_d2l.recipe import Recipe
 from lit_d2l.seeding import Purpose, numpy_generator
 from lit_d2l.selection.plans import structure_for
@@ -105,8 +106,12 @@ def _decompose(outcome: Outcome, is_drawn: bool) -> dict[str, float]:
     # A row's error is summed over its classes, as Brier's score has it, and averaged over its numbers.
     scale = 1 if targets.is_floating_point() else predictions.shape[-1]
 
+    weights = outcome.recipe.data.weights_of(outcome.members[0].split.scored)
+
     def mean_square(difference: Tensor) -> float:
-        return difference.square().mean().item() * scale
+        return (
+            mean_of_rows(difference.square().mean(-1).movedim(-1, 0).double(), weights).mean().item() * scale
+        )
 
     def as_numbers(values: Tensor) -> Tensor:
         return values.double() if values.is_floating_point() else F.one_hot(values, scale).double()
