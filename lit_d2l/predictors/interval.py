@@ -75,7 +75,7 @@ class Interval:
     @classmethod
     def of_state(cls, state: dict[str, Any]) -> "Interval":
         parts: dict[str, Any] = {
-            "forest": Forest(**state["forest"]),
+            "forest": Forest.of_state(state["forest"]),
             "errors": [Errors(**each) for each in state["errors"]],
         }
         return cls(**state | parts)
