@@ -40,7 +40,8 @@ class Cells:
     @cached_property
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct texts, and each cell's index among them. Slow work is done once for each."""
-        encoded = as_text(self.array).fill_null("").dictionary_encode()
+        text = as_text(self.array)
+        encoded = (text.fill_null("") if text.null_count else text).dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
     @cached_property
@@ -101,6 +102,8 @@ def as_text(array: pa.Array) -> pa.Array:
     """Text for an array of any type, as a CSV file would hold it."""
     array = in_seconds(array)
     kind = array.type
+    if pa.types.is_string(kind):
+        return array
     if pa.types.is_floating(kind):
         array = array if kind != pa.float16() else array.cast(pa.float32())
         values = array.to_numpy(zero_copy_only=False)

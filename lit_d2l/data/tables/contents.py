@@ -49,6 +49,9 @@ def stack_features(features: Sequence[np.ndarray], rows: int) -> np.ndarray:
     def fill(start: int) -> None:
         stacked[start : start + block] = np.array([values[start : start + block] for values in features]).T
 
+    if rows <= block:
+        fill(0)
+        return stacked
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(fill, range(0, rows, block)))
     return stacked
