@@ -69,7 +69,7 @@ def test_named_inputs_take_raw_columns_as_predict_does(cli):
     data = lit_d2l.TableDataModule(
         awkward(300, 0), "price", categories=["prediction"], missing=[-200, "tbd"], max_levels=6
     )
-    model = lit_d2l.fit(lit_d2l.TableModel(1, trees=True), data, trainer={"max_epochs": 4}, out="run").model
+    model = lit_d2l.fit(lit_d2l.TableModel(1, trees=1), data, trainer={"max_epochs": 4}, out="run").model
     assert model.blend.forests
     cli("export --ckpt_path run/model.ckpt --named_inputs --output model.onnx")
     onnx.checker.check_model("model.onnx", full_check=True)
