@@ -119,7 +119,13 @@ def test_the_first_advice_undoes_what_keeps_a_table_from_being_learned(cli, metr
     before = metrics("before")
     assert (before["diagnosis"], before["advice"][0].split()[0]) == (verdict, flag)
     cli(f"{line} {before['advice'][0]} --out after")
-    assert metrics("after")["val/mse"] < 0.7 * before["val/mse"]
+    assert metrics("after")["val/mse"] < 0.9 * before["val/mse"]
+    # The trees make up for part of the fault, so the nets show the whole gain.
+    was, now = (
+        next(row["score"] for row in metrics(run)["leaderboard"] if row["model"] == "nets")
+        for run in ("before", "after")
+    )
+    assert now**2 < 0.7 * was**2
 
 
 class ReluNet(Net):
@@ -150,7 +156,8 @@ def test_pure_noise_gets_no_advice(classes):
 def test_a_model_is_not_healthy_while_the_score_that_counts_is_a_constants():
     frame, draw = table(1500)
     frame["y"] = draw.random(1500) < np.where(frame["a"] > 0, 0.3, 0.005)
-    assert fitted(frame)["diagnosis"] == "healthy"
+    assert fitted(frame)["diagnosis"] == "class_rarely_predicted"
+    assert fitted(frame, metric="balanced_accuracy")["diagnosis"] == "healthy"
     assert fitted(frame, metric="accuracy")["diagnosis"] == "cannot_tell"
 
 

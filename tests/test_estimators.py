@@ -18,11 +18,22 @@ QUICK = {"folds": 2, "max_epochs": 10}
 @parametrize_with_checks(
     [TableRegressor(**QUICK), TableClassifier(**QUICK)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "folds and batches are drawn by a row's place"
+        "check_sample_weight_equivalence_on_dense_data": "folds and batches are drawn by a row's place",
+        "check_methods_sample_order_invariance": "asks for more digits than float32 holds",
     },
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+def test_the_order_of_rows_changes_no_more_than_rounding():
+    x, y = load_wine(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(x))
+    for predict in (
+        TableRegressor(**QUICK).fit(x, y).predict,
+        TableClassifier(**QUICK).fit(x, y).predict_proba,
+    ):
+        np.testing.assert_allclose(predict(x[order]), predict(x)[order], atol=1e-6)
 
 
 def test_the_regressor_is_as_good_as_ridge_on_a_linear_table():

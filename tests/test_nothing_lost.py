@@ -57,6 +57,11 @@ def plain(value):
     return value.numpy().tobytes() if isinstance(value, torch.Tensor) else repr(value)
 
 
+def timeless(metrics):
+    board = [{**row, "seconds": 0} for row in metrics.get("leaderboard", [])]
+    return {**metrics, "seconds": 0, "leaderboard": board}
+
+
 def results(folder):
     """Every file's name, and all that the user reads in them."""
     found = {}
@@ -66,7 +71,7 @@ def results(folder):
         found[name] = path.read_bytes() if path.suffix in (".csv", ".yaml") else None
         if path.name == "model.ckpt":
             found[name] = plain(read_checkpoint(path))
-    return {**found, "metrics.json": {**json.loads((folder / "metrics.json").read_bytes()), "seconds": 0}}
+    return {**found, "metrics.json": timeless(json.loads((folder / "metrics.json").read_bytes()))}
 
 
 @pytest.fixture
@@ -126,7 +131,7 @@ def test_a_finished_search_gives_its_result_again_without_training(tmp_path, mon
     first = RUNS[name](out=tmp_path)
     monkeypatch.setattr("lit_d2l.learners.tracker.Tracker.end_epoch", None)
     again = RUNS[name](out=tmp_path)
-    assert plain(again.metrics | {"seconds": 0}) == plain(first.metrics | {"seconds": 0})
+    assert plain(timeless(again.metrics)) == plain(timeless(first.metrics))
     assert plain(again.model.state_dict()) == plain(first.model.state_dict())
 
 
