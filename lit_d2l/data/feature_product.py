@@ -72,8 +72,8 @@ class FeatureProduct:
         self._low, self._slope = low.numpy().ravel(), slope.numpy().ravel()
         self._first_ramps = self._starts(counts)
         lows = [own.T for own in low.split(counts, dim=1)]
-        lows = torch.nn.utils.rnn.pad_sequence(lows, padding_value=torch.inf)
-        self._bends = lows[1:].permute(0, 2, 1)[..., None].contiguous().numpy()
+        padded = torch.nn.utils.rnn.pad_sequence(lows, padding_value=torch.inf)
+        self._bends = padded[1:].permute(0, 2, 1)[..., None].contiguous().numpy()
         rises, centres = (weight * (slope > 0)[..., None]).double(), (weight * mean[..., None]).double()
         return [
             (F.pad(rise.cumsum(1), (0, 0, 1, 0)) - centre.sum(1, keepdim=True)).float()

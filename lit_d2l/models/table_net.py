@@ -222,9 +222,10 @@ class FrozenNets:
         def joined(layers: Sequence[Linears], variants: Tensor = deep) -> Tensor:
             """`(nets, variants, outputs, inputs + 1)`, with the biases last."""
             weight = torch.stack([layer.weight[variants] for layer in layers])
-            if layers[0].bias is None:
+            biases = [layer.bias[variants] for layer in layers if layer.bias is not None]
+            if not biases:
                 return nn.functional.pad(weight, (0, 1))
-            return torch.cat([weight, torch.stack([layer.bias[variants] for layer in layers])], dim=3)
+            return torch.cat([weight, torch.stack(biases)], dim=3)
 
         first, *later = map(
             joined, zip(*([block.linear for block in net.hidden] for net in nets), strict=True)

@@ -115,7 +115,7 @@ def _metric(runs: Sequence[Entrant], asked: Any) -> tuple[str | OwnMetric, str, 
         notes = [f"The runs went by {' and '.join(own)}, and are ranked by {usual}; --metric names another."]
         notes *= own != [asked]
     is_own = not isinstance(asked, str) or is_importable(asked)
-    measure = OwnMetric(asked, BUILT_IN_METRICS) if is_own else asked.removeprefix("val/")
+    measure: Any = OwnMetric(asked, BUILT_IN_METRICS) if is_own else asked.removeprefix("val/")
     name = measure.name if is_own else measure
     require(is_own or name in known, f"the metric {name!r} does not suit these runs; {suggest(name, known)}")
     is_higher = measure.higher_is_better if is_own else name in HIGHER_IS_BETTER
@@ -124,7 +124,7 @@ def _metric(runs: Sequence[Entrant], asked: Any) -> tuple[str | OwnMetric, str, 
         len({tuple(run.scored.classes) for run in runs}) == 1 or name in _OF_ANY_ORDER,
         f"the runs have different positive classes, so their {name} means different things; rank by {usual}",
     )
-    return measure, name, is_higher, notes
+    return measure, name, bool(is_higher), notes
 
 
 def _by_row(scored: ScoredRows, entries: np.ndarray, shared: np.ndarray) -> np.ndarray:

@@ -67,7 +67,8 @@ class ScoredRows:
             task.cutoff,
             task.floor,
             _checksum(data) if data.task else None,
-            *(None if part is None else part.numpy() for part in (whole.weights, whole.chosen)),
+            weights=None if whole.weights is None else whole.weights.numpy(),
+            chosen=None if whole.chosen is None else whole.chosen.numpy(),
             costs=task.costs and np.array(task.costs),
             is_ordered=len(splits) > 1 and not np.isin(splits[-1].scored, splits[0].train).any(),
         )
