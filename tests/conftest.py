@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -8,6 +9,8 @@ import pytest
 
 # Tiny models gain nothing from threads, and the test workers would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A full collection walks all of torch and every earlier test's results.
+gc.set_threshold(50_000, 20, 100)
 if os.environ.get("LIT_D2L_DATA"):
     os.environ["LIT_D2L_DATA"] = str(Path(os.environ["LIT_D2L_DATA"]).absolute())
 

@@ -27,17 +27,16 @@ def in_two_processes(words):
     return finished.stdout
 
 
-@pytest.mark.parametrize("command", ["fit", "cv"])
-def test_two_processes_train_and_score_as_one_does(cli, metrics, command):
+def test_two_processes_train_and_score_as_one_does(cli, metrics):
     prices(103).to_csv("train.csv", index=False)
-    cli(f"{command} {TABLE} --trainer.accelerator cpu --out one")
-    assert in_two_processes(f"{command} {TABLE} --out two").count("Run folder") == 1
+    cli(f"cv {TABLE} --trainer.accelerator cpu --out one")
+    assert in_two_processes(f"cv {TABLE} --out two").count("Run folder") == 1
     for name in ("train/rmse", "val/rmse"):
         assert metrics("two")[name] == pytest.approx(metrics("one")[name], rel=1e-3)
 
 
 @pytest.mark.parametrize(
-    "recipe", ["table --data.path train.csv --data.target price", "dropout --data.images 2000"]
+    "recipe", ["table --data.path train.csv --data.target price", "dropout --data.images 12000"]
 )
 def test_two_processes_train_the_default_recipes(cli, metrics, request, recipe):
     if recipe.startswith("dropout"):

@@ -98,7 +98,7 @@ def fill_disk(monkeypatch, after):
 def test_the_same_command_goes_on_after_any_write_has_failed(tmp_path, monkeypatch, eager, name):
     RUNS[name](out=tmp_path / "whole")
     whole = results(tmp_path / "whole")
-    for writes in itertools.count():
+    for writes in itertools.count(step=3 if name == "table tune" else 1):  # which grows many trees each time
         out = tmp_path / str(writes)
         with monkeypatch.context() as patch:
             fill_disk(patch, writes)

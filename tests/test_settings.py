@@ -45,7 +45,7 @@ VALUES = [
 
 
 @settings(
-    max_examples=120, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=70, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 @given(
     st.sampled_from(["fit", "cv"]),

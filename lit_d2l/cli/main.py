@@ -1,10 +1,12 @@
 """The entry point. It imports a command only once it is chosen, so that help comes at once."""
 
+import gc
 import importlib
 import io
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from lit_d2l.cli import help_pages
 from lit_d2l.cli.commands import COMMANDS
@@ -41,7 +43,19 @@ def _run(name: str, args: list[str]) -> None:
     elif _SHORT_HELP & set(args):
         print(help_pages.short_help(name, args))
         return
-    getattr(importlib.import_module(f"lit_d2l.cli.{COMMANDS[name].module}"), name)(args)
+    getattr(_imported(f"lit_d2l.cli.{COMMANDS[name].module}"), name)(args)
+
+
+def _imported(module: str) -> ModuleType:
+    """Garbage collections would add a third to the time of importing torch, and walk it again at exit."""
+    if "torch" in sys.modules or not gc.isenabled():
+        return importlib.import_module(module)
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _stop(message: str, status: int) -> None:
