@@ -139,3 +139,15 @@ def test_a_missing_extra_gives_the_install_command(cli, monkeypatch):
     cli("fit --config polynomial --trainer.max_epochs 1 --out run")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "pip install '.[onnx]'" in cli("export --ckpt_path run/model.ckpt", status=2).err
+
+
+def test_the_metadata_has_each_classs_cutoff(tmp_path):
+    data = lit_d2l.TableDataModule(shop(150, 0), "band", drop=["price"], metric="balanced_accuracy")
+    model = lit_d2l.TableModel(1, trees=False)
+    result = lit_d2l.cross_validate(model, data, 2, trainer={"max_epochs": 3}, out=tmp_path)
+    session, about = opened(lit_d2l.export(tmp_path / "model.ckpt", tmp_path / "model.onnx"))
+    new = shop(70, 1)
+    (probabilities,) = session.run(None, {"x": encoded(new, about)})
+    chosen = np.array(about["classes"])[(probabilities / about["cutoff"]).argmax(1)]
+    assert len(about["cutoff"]) == 3
+    assert list(chosen) == list(result.model.predict(new)["band"])

@@ -122,7 +122,7 @@ def _description(stored: StoredModel, named_inputs: bool) -> dict[str, Any]:
         return {}
     data = stored.recipe.data
     about = {"target": data.target_name, "classes": list(data.classes)}
-    if len(data.classes) == 2:
+    if len(data.classes) == 2 or isinstance(data.task.cutoff, tuple):
         about["cutoff"] = data.task.cutoff
     if named_inputs:
         about["kinds"] = {column.name: column.kind for column in data.schema.columns}
