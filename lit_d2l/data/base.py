@@ -15,7 +15,6 @@ from torch import Tensor
 
 from lit_d2l.data.arrays import batches_of, conformed, read_arrays
 from lit_d2l.data.folds import Augment, FoldView
-from lit_d2l.data.frames import frame_of
 from lit_d2l.data.loaders import PlainLoader, Rule, keeps_rows_in_pairs
 from lit_d2l.data.ranges import Departures
 from lit_d2l.data.rows import Rows
@@ -307,7 +306,7 @@ class RowsDataModule(LightningDataModule, ListsSettings):
             columns |= {
                 f"probability_{label}": own for label, own in zip(self.classes, values.numpy().T, strict=True)
             }
-        return frame_of(columns)
+        return pd.DataFrame(columns)
 
     def typed(self, frame: pd.DataFrame, *names: str) -> pd.DataFrame:
         """The frame, with the classes in these columns in the type that the target had."""
