@@ -28,7 +28,7 @@ from lit_d2l.selection.result import Result
 from lit_d2l.selection.search_settings import Search
 from lit_d2l.selection.settings import CrossValidation
 
-SETS = {"shaping": (advice_data.SHAPING, [0, 1]), "checking": (advice_data.CHECKING, [4, 5])}
+SETS = {"shaping": (advice_data.SHAPING, [0, 1]), "checking": (advice_data.CHECKING, [6, 7])}
 FOLDS, TRIALS = 3, 4
 
 

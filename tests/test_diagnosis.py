@@ -193,6 +193,17 @@ def test_a_dropped_column_is_named_only_if_it_matters(name, cell, advice):
     assert advice in metrics["advice"][0]
 
 
+def test_numbers_read_as_categories_are_named_only_if_they_matter():
+    frame, draw = table(600)
+    sizes = draw.integers(1000, size=600)
+    frame["size"] = [f"{size}" if n % 5 else f"ask {size}" for n, size in enumerate(sizes)]
+    assert fitted(frame)["diagnosis"] != "column_left_out"
+    metrics = fitted(frame.assign(y=frame["y"] + sizes / 150))
+    assert metrics["diagnosis"] == "column_left_out"
+    assert "categories" in metrics["evidence"]
+    assert metrics["advice"][0] == """--data.numbers '["size"]' --data.junk missing"""
+
+
 def test_an_id_that_only_tells_how_the_file_was_sorted_is_not_asked_for():
     frame = table(300)[0].sort_values("y").assign(id=range(300))
     assert fitted(frame)["diagnosis"] == "healthy"

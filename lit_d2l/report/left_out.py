@@ -18,6 +18,8 @@ _MOST_ROWS, _MOST_LETTERS, _FEWEST_ROWS = 2000, 1000, 30
 _BANDS, _WORDS_NAMED = 12, 3
 #: With fewer, a strong column could pass for chance.
 _ENOUGH_ERRORS = 200
+#: With fewer rows for each level, the model learns little from a level's own.
+_ENOUGH_PER_LEVEL = 10
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
@@ -38,7 +40,7 @@ class Loss:
 
 
 def worst_loss(data: TableDataModule, held_out: Predictions | None) -> Loss | None:
-    losses = [*_dropped(data, held_out), *_pooled(data)]
+    losses = [*_dropped(data, held_out), *_pooled(data), *_scattered(data, held_out)]
     return max((loss for loss in losses if loss.share > 0), key=lambda loss: loss.share, default=None)
 
 
@@ -50,24 +52,48 @@ def _dropped(data: TableDataModule, held_out: Predictions | None) -> Iterator[Lo
         why = column.why.partition(";")[0]
         if why.endswith(" id") and _is_sorted(rows):
             continue  # one that counts up would give the target away, and say nothing of new rows
-        # The errors show what the other columns do not say already, if enough rows have one.
+        # The errors show what the other columns do not say already.
         step = math.ceil(len(rows) / len(column.texts))
+        missed = None
         if held_out is not None and np.array_equal(rows.targets[::step].ravel(), column.target.ravel()):
-            scored, places = np.unique(held_out.rows, return_index=True)
-            scored, places = scored[scored % step == 0], places[scored % step == 0]
-            if len(scored) >= _ENOUGH_ERRORS:
-                errors = held_out.residuals.numpy()[places]
-                unexplained = min(_spread(errors) / _spread(_outputs(column.target)), 1)
-                yield _loss(column.name, why, column.texts[scored // step], errors, unexplained)
-                continue
-        yield _loss(column.name, why, column.texts, column.target)
+            missed = _missed(column.name, why, column.texts, column.target, held_out, step)
+        yield missed or _loss(column.name, why, column.texts, column.target)
+
+
+def _missed(
+    name: str, why: str, texts: np.ndarray, target: np.ndarray, held_out: Predictions, step: int = 1
+) -> Loss | None:
+    """What the texts of every `step`th row say of the held-out errors, if enough rows have one."""
+    scored, places = np.unique(held_out.rows, return_index=True)
+    scored, places = scored[scored % step == 0], places[scored % step == 0]
+    if len(scored) < _ENOUGH_ERRORS:
+        return None
+    errors = held_out.residuals.numpy()[places]
+    unexplained = min(_spread(errors) / _spread(_outputs(target)), 1)
+    return _loss(name, why, texts[scored // step], errors, unexplained)
+
+
+def _codes(data: TableDataModule, name: str) -> np.ndarray:
+    return data.rows.x[:, data.schema.sources.index(name)].numpy().astype(int)
+
+
+def _scattered(data: TableDataModule, held_out: Predictions | None) -> Iterator[Loss]:
+    """Levels that seldom repeat may hold a number or a word that says more than they do."""
+    for column in data.schema.columns:
+        if len(column.levels) * _ENOUGH_PER_LEVEL > len(data.rows):
+            codes, target = _codes(data, column.name), data.rows.targets.numpy()
+            texts = np.array([*column.levels, ""], object)[codes]
+            why = f"read as {len(column.levels):,} categories"
+            missed = None if held_out is None else _missed(column.name, why, texts, target, held_out)
+            lone = (np.unique(codes, return_counts=True)[1] == 1).sum() / len(codes)
+            yield missed or _loss(column.name, why, texts, target, lone)
 
 
 def _pooled(data: TableDataModule) -> Iterator[Loss]:
     """The rare levels are taken to say as much as the common ones."""
     for column in data.schema.columns:
         if column.pooled:
-            codes = data.rows.x[:, data.schema.sources.index(column.name)].numpy().astype(int)
+            codes = _codes(data, column.name)
             pool = len(column.levels) - 1
             kept, pooled = np.flatnonzero((codes >= 0) & (codes < pool)), (codes == pool).mean()
             texts, target = np.array(column.levels, object)[codes[kept]], data.rows.targets.numpy()[kept]
