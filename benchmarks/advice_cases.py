@@ -119,7 +119,11 @@ DATA_FAULTS: list[tuple[str, tables.Maker, dict[str, Any]]] = [
     *[("drift", tables.drifting, {"data.time": "date"})] * 4,
     *[("strong column", tables.priced, {})] * 2,
     *[("leak", tables.leaking, {})] * 2,
-    *[("dropped column", tables.hiding(kind), {}) for kind in ("mixed", "prose", "code", "id", "pooled")],
+    ("dropped column", tables.hiding("mixed"), {}),
+    ("encoded column", tables.hiding("prose"), {}),
+    ("dropped column", tables.hiding("code"), {}),
+    ("dropped column", tables.hiding("id"), {}),
+    ("encoded column", tables.hiding("levels"), {}),
 ]
 
 
@@ -138,7 +142,7 @@ def _divided(make: tables.Maker, draw: Generator, rows: int = 0) -> tuple[pd.Dat
 
 
 def _on_table(fault: str, name: str, make: tables.Maker, draw: Generator) -> Case:
-    seen, unseen = _divided(make, draw, 2000 * (fault == "dropped column"))
+    seen, unseen = _divided(make, draw, 2000 * (fault in ("dropped column", "encoded column")))
     return Case(fault, name, lit_d2l.TableModel, lit_d2l.TableDataModule(seen, "y"), unseen)
 
 

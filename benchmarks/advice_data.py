@@ -97,7 +97,7 @@ def leaking(draw: Generator, rows: int) -> pd.DataFrame:
 
 
 def hiding(kind: str) -> Maker:
-    """A table whose best column is one that inference drops or pools."""
+    """A table whose best column is one that inference drops or misreads, or free text, or has many levels."""
 
     def make(draw: Generator, rows: int) -> pd.DataFrame:
         frame, size, grade = normal(draw, rows, 3), draw.uniform(20, 900, rows), draw.integers(3, size=rows)
@@ -112,7 +112,7 @@ def hiding(kind: str) -> Maker:
             ),
             "code": ("ticket", [f"{w.upper()}-{n}" for n, w in zip(serial, words, strict=True)], grade),
             "id": ("unit_id", serial, serial),
-            "pooled": ("shop", [f"shop{n}" for n in shop], draw.normal(size=600)[shop]),
+            "levels": ("shop", [f"shop{n}" for n in shop], draw.normal(size=600)[shop]),
         }[kind]
         y = draw.uniform(1.2, 2) * effect / effect.std() + frame["x0"] + draw.normal(size=rows) / 2
         return frame.assign(**{name: cells}, y=y)
