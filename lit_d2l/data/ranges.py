@@ -116,7 +116,7 @@ class Departures:
         for column in self._schema.columns:  # of a date's parts, the first tells
             kinds = np.flatnonzero(departs[:, place])
             if len(kinds) and column.name not in self._exempt:
-                what = self._described(kinds[0], place, column.kind == "date")
+                what = self._described(int(kinds[0]), place, column.kind == "date")
                 notes.append(
                     f"{shown(column.name)} {what} in {counts[kinds[0], place]:,} of {self._rows:,} rows."
                 )

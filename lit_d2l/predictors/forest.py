@@ -58,7 +58,7 @@ class Forest:
     def of(cls, trees: Sequence[Tree], outputs: int, gives_logits: bool = False) -> "Forest":
         roots = np.cumsum([0] + [len(tree.left) for tree in trees])[:-1]
         feature, threshold, child, values = map(
-            np.concatenate, zip(*map(_in_pairs, trees, roots), strict=True)
+            np.concatenate, zip(*map(_in_pairs, trees, roots.tolist()), strict=True)
         )
         rounded = threshold.astype(np.float32)
         rounded = np.where(rounded > threshold, np.nextafter(rounded, -np.inf), rounded)

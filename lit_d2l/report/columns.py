@@ -42,8 +42,8 @@ def permutation_importances(outcome: Outcome) -> Importances | None:
     generator = numpy_generator(recipe.seed, Purpose.REPORT)
     rows = np.stack([generator.choice(data.by_weight(fit.split.scored), each, replace=False) for fit in fits])
     own = data.rows.x[rows]
-    other = own.flatten(0, 1)[generator.permutation(rows.size)].view_as(own)
-    target = data.rows.targets[rows.ravel()]
+    other = own.flatten(0, 1)[torch.from_numpy(generator.permutation(rows.size))].view_as(own)
+    target = data.rows.targets[rows].flatten(0, 1)
     metric = "log_loss" if task.classify else task.metric if task.metric in metrics.BY_ROW else "rmse"
 
     # The first mask changes nothing. The parts of a date are shuffled together.

@@ -23,7 +23,7 @@ def likely_leaks(data: TableDataModule) -> list[str]:
     if len(data.rows) < _FEWEST_ROWS or len(set(data.schema.sources)) < 2:
         return []
     # Drawn in no order, so that rows which tie in a column are not neighbours in the file too.
-    rows = numpy_generator(data.seed, Purpose.REPORT).permutation(len(data.rows))[:_MOST_ROWS]
+    rows = numpy_generator(data.seed, Purpose.REPORT).permutation(len(data.rows))[:_MOST_ROWS].tolist()
     columns, labels = data.rows.x[rows].numpy().T.copy(), data.rows.labels
     if labels is None:
         leaks = _restate(columns, data.rows.targets[rows, 0].numpy())

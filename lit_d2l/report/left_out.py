@@ -97,7 +97,7 @@ def _pooled(data: TableDataModule) -> Iterator[Loss]:
             pool = len(column.levels) - 1
             kept, pooled = np.flatnonzero((codes >= 0) & (codes < pool)), (codes == pool).mean()
             texts, target = np.array(column.levels, object)[codes[kept]], data.rows.targets.numpy()[kept]
-            recur = np.bincount(codes[kept], minlength=pool).min() > 1
+            recur = bool(np.bincount(codes[kept], minlength=pool).min() > 1)
             yield _loss(column.name, f"{pooled:.0%} of its rows share a level", texts, target, pooled, recur)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from math import hypot, log, nan, sqrt
 
 import numpy as np
+import torch
 from torch.nn.parameter import is_lazy
 
 from lit_d2l.data.table import TableDataModule
@@ -195,7 +196,8 @@ def _add_predictions(signs: Signs, outcome: Outcome, task: Task, held_out: Predi
     if held_out is None:
         signs.unexplained = signs.training / (sample.constant_loss or nan)
         return
-    once = np.unique(held_out.rows, return_index=True)[1]  # repeats of the folds bring no new rows
+    # Repeats of the folds bring no new rows.
+    once = torch.from_numpy(np.unique(held_out.rows, return_index=True)[1])
     signs.learned = Gain.of(_constant(held_out).losses[once], held_out.losses[once])
     pairs = [(training, scored) for training, scored in folds if scored]
     widths = {each.features.shape[1] for pair in pairs for each in pair}

@@ -102,7 +102,8 @@ def _linear(data: TableDataModule, member: Trained) -> Tensor:
                 np.concatenate(list(map(Ridge(_RIDGE).fit(x, y, weights).predict, blocks)))
             )
             return unscaled_target(values.double()[None, :, None], rows.statistics)[0]
-        values, present = torch.zeros(len(scored), len(data.classes), dtype=torch.float64), np.unique(y)
+        values = torch.zeros(len(scored), len(data.classes), dtype=torch.float64)
+        present = np.unique(y).tolist()
         values[:, present] = 1.0
         if len(present) > 1:
             model = LogisticRegression(max_iter=_LOGISTIC_STEPS).fit(x, y, weights)

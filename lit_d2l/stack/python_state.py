@@ -194,6 +194,8 @@ def metric_key(metric: nn.Module) -> list[Any]:
 
 def _is_own(name: str, value: Any) -> bool:
     """Whether a class got this attribute from its author, and not from Python."""
+    if name.startswith("__annotate"):  # since Python 3.14, a function that closes over the whole class
+        return False
     return isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc"))
 
 

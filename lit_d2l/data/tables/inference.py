@@ -124,7 +124,7 @@ def _distinct_and_filled(cells: Cells) -> tuple[int, int]:
     counts = np.bincount(index)
     # A word for missing matters only if it recurs, which spares a look at each of a million texts.
     missing = [position for position in np.flatnonzero(counts > 1) if cells.is_missing(texts[position])]
-    return len(texts) - len(missing), len(index) - counts[missing].sum()
+    return len(texts) - len(missing), len(index) - int(counts[missing].sum())
 
 
 def _is_free_text(cells: Cells) -> bool:

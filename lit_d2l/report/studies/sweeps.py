@@ -70,7 +70,7 @@ def _lay_out(axes: Axes, findings: Findings, places: np.ndarray | None = None) -
     _set_ticks(axes, places, [textwrap.fill(name, 14, break_long_words=False) for name in names])
     axes.set_xlabel(findings.setting)
     if findings.picked is not None:
-        picked = places[names.index(label(findings.picked))]
+        picked = float(places[names.index(label(findings.picked))])
         axes.axvline(picked, color=MUTED, linestyle=":", label=f"picked: {label(findings.picked)}")
     for place in places[table["state"] == "diverged"]:
         axes.update_datalim([(place, 1)], updatey=False)

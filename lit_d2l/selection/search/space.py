@@ -31,7 +31,8 @@ class Range:
         return isinstance(self.low, int) and isinstance(self.high, int)
 
     def grid(self) -> list[Any]:
-        values = (np.geomspace if self.log else np.linspace)(self.low, self.high, self.points).tolist()
+        span = self.low, self.high, self.points
+        values = (np.geomspace(*span) if self.log else np.linspace(*span)).tolist()
         return list(dict.fromkeys(round(v) if self.is_whole else float(f"{v:.12g}") for v in values))
 
 
