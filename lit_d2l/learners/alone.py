@@ -112,8 +112,8 @@ class _Fit(Checkpoint):
             make_trainer(recipe, **flags).fit(
                 module, datamodule=fold, ckpt_path=IN_JOURNAL if saved else None
             )
-        if self._best is not None and not self._has_finished:  # it had no epoch left to train
-            restore(module, self._best)
+        if not self._has_finished:
+            self._finish_untrained(module, fold)
         member = Trained(split, model_of(module, recipe, fold), *self.tracker.records()[0])
         member.directions = self.tracker.directions
         if overrides(module, "on_save_checkpoint"):  # while it has the Trainer that it may ask
@@ -126,6 +126,14 @@ class _Fit(Checkpoint):
             (member.held_out,) = predict_rows(recipe, [member.model], split.scored)
         module.trainer = None  # or each fold's would be kept, with its optimizer and data
         return member
+
+    def _finish_untrained(self, module: LightningModule, fold: Any) -> None:
+        """With no epoch left, a Trainer neither calls `on_train_end` nor opens the validation rows."""
+        if self._best is not None:
+            restore(module, self._best)
+        for callback in module.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, FitShares) and len(self._split.watch):
+                callback.apply(module, fold.val_dataloader())
 
     def _save(self, trainer: Any) -> None:
         """Going on needs no fitted shares, which would take a pass over the validation rows."""
