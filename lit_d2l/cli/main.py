@@ -1,5 +1,6 @@
 """The entry point. It imports a command only once it is chosen, so that help comes at once."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -47,7 +48,7 @@ def _run(name: str, args: list[str]) -> None:
 
 
 def _imported(module: str) -> ModuleType:
-    """Garbage collections would add a third to the time of importing torch, and walk it again at exit."""
+    """Garbage collections would add a third to the time of importing torch, and keep walking it after."""
     if "torch" in sys.modules or not gc.isenabled():
         return importlib.import_module(module)
     gc.disable()
@@ -55,6 +56,7 @@ def _imported(module: str) -> ModuleType:
         return importlib.import_module(module)
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # or Triton reports its frozen objects as leaks
         gc.enable()
 
 
