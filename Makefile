@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 FLOORS := .venv/floors
+OLDEST := 3.12
 # Between them, these reach every dependency: text, trees, estimators, searches, studies, reports and old runs.
 END_TO_END := \
 	tests/test_blend.py::test_a_search_delivers_a_blend_with_every_kind_of_tree \
@@ -12,7 +13,7 @@ END_TO_END := \
 	tests/test_compare.py::test_runs_of_format_1_compare_where_they_have_predictions \
 	tests/test_display.py::test_repr_is_what_the_command_prints
 
-.PHONY: setup demo test floors lint benchmark
+.PHONY: setup demo test floors-setup floors lint benchmark
 
 setup: $(INSTALLED)
 
@@ -31,18 +32,18 @@ demo: $(INSTALLED) runs/diabetes.csv
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 
-# The oldest versions that pyproject.toml allows, in a second environment that borrows the rest from .venv.
-$(FLOORS)/installed: .ci/floors.py $(INSTALLED)
-	$(BIN)/python -m venv --clear --without-pip $(FLOORS)
-	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
-		> "$$($(FLOORS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
-	$(BIN)/python .ci/floors.py > $(FLOORS)/pins.txt
-	$(FLOORS)/bin/python -m pip install --quiet --no-compile --requirement $(FLOORS)/pins.txt
+# The oldest Python and libraries that pyproject.toml allows. Under pyenv, the variable makes that Python visible.
+$(FLOORS)/installed: .ci/floors.py pyproject.toml
+	PYENV_VERSION=$(OLDEST) python$(OLDEST) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/python -m pip install --quiet --upgrade pip packaging
+	$(FLOORS)/bin/python .ci/floors.py > $(FLOORS)/pins.txt
+	$(FLOORS)/bin/python -m pip install --quiet --no-compile --constraint $(FLOORS)/pins.txt --editable '.[dev]'
 	touch $@
 
-# A newer package in .venv may announce a plugin that its older self lacks.
-floors: $(FLOORS)/installed
-	$(FLOORS)/bin/python -m pytest -q --disable-plugin-autoload tests/tables $(END_TO_END)
+floors-setup: $(FLOORS)/installed
+
+floors: floors-setup
+	$(FLOORS)/bin/python -m pytest -q tests/tables $(END_TO_END)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

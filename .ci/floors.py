@@ -5,11 +5,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-#: Another torch would cost gigabytes.
-LEFT_AS_IT_IS = {"torch"}
-
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 for requirement in map(Requirement, project["dependencies"]):
-    if requirement.name not in LEFT_AS_IT_IS:
-        (floor,) = (bound.version for bound in requirement.specifier if bound.operator == ">=")
-        print(f"{requirement.name}=={floor}")
+    (floor,) = (bound.version for bound in requirement.specifier if bound.operator == ">=")
+    print(f"{requirement.name}=={floor}")

@@ -1,11 +1,9 @@
 """What a module would have the commands do, unless the user says otherwise."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from lit_d2l.task import Task
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Preferences:
@@ -67,7 +65,7 @@ class Preferences:
         return False
 
 
-def restates_forward(step: Method) -> Method:
+def restates_forward[Method: Callable[..., Any]](step: Method) -> Method:
     """Marks a `test_step` or `predict_step` from which nothing follows that `forward` does not give."""
     step.restates_forward = True  # type: ignore[attr-defined]
     return step
