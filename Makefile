@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 FLOORS := .venv/floors
 OLDEST := 3.12
-# Between them, these reach every dependency: text, trees, estimators, searches, studies, reports and old runs.
+# Between them, these reach every dependency: stacks, text, trees, estimators, searches, studies, reports and old runs.
 END_TO_END := \
+	'tests/test_zoo.py::test_a_stack_of_one_fits_as_a_trainer_does[Measured]' \
 	tests/test_blend.py::test_a_search_delivers_a_blend_with_every_kind_of_tree \
 	tests/test_text_and_levels.py::test_no_feature_depends_on_a_held_out_target \
 	tests/test_any_estimator.py::test_a_fold_may_lack_a_class \

@@ -42,7 +42,7 @@ _TORCH = frozenset(
 _LIBRARIES = _TORCH | sys.stdlib_module_names | {"numpy", "pandas"}
 #: Whose compiled functions give the same for the same arguments, and touch nothing else.
 _PURE = _TORCH | {"builtins", "math", "numpy", "itertools", "collections"}
-_PURE |= {"_operator", "_functools", "_abc", "_thread"}
+_PURE |= {"_operator", "_functools", "_abc", "_thread", "re", "_sre"}
 _IMPURE = frozenset({"print", "open", "input", "id", "exec", "eval", "globals", "breakpoint"})
 _LONGEST = 10_000
 #: Each layer has a dozen of these, which are nearly always empty.
