@@ -18,7 +18,9 @@ END_TO_END := \
 
 setup: $(INSTALLED)
 
+# The floors may be making .venv at the same moment, which mkdir -p bears and venv does not.
 $(INSTALLED): pyproject.toml
+	mkdir -p .venv
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
