@@ -131,7 +131,7 @@ def test_a_finished_search_gives_its_result_again_without_training(tmp_path, mon
     first = RUNS[name](out=tmp_path)
     monkeypatch.setattr("lit_d2l.learners.tracker.Tracker.end_epoch", None)
     again = RUNS[name](out=tmp_path)
-    assert plain(timeless(again.metrics)) == plain(timeless(first.metrics))
+    assert plain(again.metrics) == plain(first.metrics)
     assert plain(again.model.state_dict()) == plain(first.model.state_dict())
 
 

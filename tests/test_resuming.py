@@ -81,7 +81,7 @@ def test_a_finished_run_is_left_as_it_is_and_other_settings_or_data_are_refused(
     line = f"cv {PRICES} {flags} --trainer.max_epochs 2 --out run"
     first = cli(line).out
     files = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
-    assert cli(line).out.split("seconds")[0] == first.split("seconds")[0]
+    assert cli(line).out == first
     assert "model.lr None, not 0.5" in cli(f"{line} --model.lr 0.5", status=2).err
     assert "holds a run of cv" in cli(f"fit {PRICES} --trainer.max_epochs 2 --out run", status=2).err
     prices(60, seed=1).to_csv("train.csv", index=False)

@@ -97,8 +97,9 @@ class Run:
     @property
     def seconds(self) -> float:
         """The time spent so far; for a run that was already finished, the time that it took."""
-        saved = self.journal.saved_header
-        return saved["seconds"] if self.writes_to is None and saved is not None else self.journal.seconds
+        if self.writes_to is not None or (saved := self.journal.saved_header) is None:
+            return self.journal.seconds
+        return saved.get("reported_seconds", saved["seconds"])
 
     def deliver(self, result: Result) -> Result:
         """Write a result's files, and mark the run as finished."""
@@ -116,11 +117,20 @@ class Run:
         elif self.folder is not None and result.command == "tune":
             self._recall_search(self.folder, result)
         result.extras["seconds"] = self.seconds
+        self._time_leaderboard(result.extras.get("leaderboard", []))
         reporting.add_diagnosis(result)
         self.finish(
             result.metrics, lambda folder: reporting.write_report(folder / REPORT, result, folder / CONFIG)
         )
         return result
+
+    def _time_leaderboard(self, rows: list[dict[str, Any]]) -> None:
+        """A finished run shows the times that its models took, and not those of reading them back."""
+        if self.writes_to is None:
+            took = (self.journal.saved_header or {}).get("model_seconds", {})
+            for row in rows:
+                row["seconds"] = took.get(row["model"], row["seconds"])
+        self.journal.header["model_seconds"] = {row["model"]: row["seconds"] for row in rows}
 
     def _recall_search(self, folder: Path, result: Result) -> None:
         """A finished search of format 1 lacks its best trial, which trains again from other weights."""
@@ -138,7 +148,7 @@ class Run:
         if self.writes_to is not None:
             write_metrics(self.writes_to / METRICS, metrics)
             write_report(self.writes_to)
-            self.journal.header["finished"] = True
+            self.journal.header |= {"finished": True, "reported_seconds": metrics["seconds"]}
             self.journal.save()
 
     def _write_events(self, folder: Path, result: Result) -> None:
