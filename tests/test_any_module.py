@@ -87,6 +87,19 @@ def test_early_stopping_watches_validation_and_not_a_training_loss(stack):
         assert member.best_epoch == member.curves["val_loss"].argmin() + 1 == member.epochs - 3
 
 
+def test_on_fit_end_sees_the_best_weights_also_when_no_epoch_was_left(tmp_path):
+    class Scaled(Base):
+        def on_fit_end(self):
+            self.net[-1].weight.data /= self.net[-1].weight.norm()
+
+    noise, settings = TensorDataset(X, Y.roll(7)), {"trainer": {"max_epochs": 8}, "early_stopping": 20}
+    first, again = (cv(Scaled(lr=0.05), noise, **settings, out=tmp_path) for _ in range(2))
+    assert any(member.best_epoch < member.epochs == 8 for member in first.outcome.members)
+    for member in again.outcome.members:
+        assert member.model.module.net[-1].weight.norm().item() == pytest.approx(1)
+    assert again.mean == first.mean
+
+
 class Memorising(Base):
     draws = torch.Generator().manual_seed(0)
     data = TensorDataset(torch.randn(90, 30, generator=draws), torch.randint(2, (90,), generator=draws))

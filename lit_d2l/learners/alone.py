@@ -1,13 +1,14 @@
 """Trains one member at a time, each in a stock Trainer. This defines the result that a stack must give."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
@@ -73,6 +74,16 @@ class _Strangers:
         self._met += map(weakref.ref, given)
 
 
+class _FirstAtEnd(Callback):
+    """For what must precede everyone's `on_fit_end`, which a `Checkpoint` cannot."""
+
+    def __init__(self, action: Callable[[LightningModule], None]) -> None:
+        self._action = action
+
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._action(module)
+
+
 class _Fit(Checkpoint):
     """One member's training.
 
@@ -106,14 +117,12 @@ class _Fit(Checkpoint):
         saved = saved if saved and "loops" in saved else None  # a stack's own is of no use to a Trainer
         is_one_of_several = self._trial or split.number != split.fold
         flags = member_flags(recipe, split, journal, self.name if is_one_of_several else None)
-        flags["callbacks"].append(self)
+        flags["callbacks"] = [_FirstAtEnd(partial(self._finish_untrained, fold)), *flags["callbacks"], self]
         flags["plugins"].append(JournalIO(journal, self.name, saved))
         with quiet(), interruptions(), closing(self._progress):
             make_trainer(recipe, **flags).fit(
                 module, datamodule=fold, ckpt_path=IN_JOURNAL if saved else None
             )
-        if not self._has_finished:
-            self._finish_untrained(module, fold)
         member = Trained(split, model_of(module, recipe, fold), *self.tracker.records()[0])
         member.directions = self.tracker.directions
         if overrides(module, "on_save_checkpoint"):  # while it has the Trainer that it may ask
@@ -127,8 +136,10 @@ class _Fit(Checkpoint):
         module.trainer = None  # or each fold's would be kept, with its optimizer and data
         return member
 
-    def _finish_untrained(self, module: LightningModule, fold: Any) -> None:
+    def _finish_untrained(self, fold: Any, module: LightningModule) -> None:
         """With no epoch left, a Trainer neither calls `on_train_end` nor opens the validation rows."""
+        if self._has_finished:
+            return
         if self._best is not None:
             restore(module, self._best)
         for callback in module.trainer.callbacks:  # type: ignore[attr-defined]
