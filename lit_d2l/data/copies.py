@@ -73,8 +73,11 @@ def _chance_of_repeats(columns: list[tuple[np.ndarray, bool]], firsts: np.ndarra
         shares, gaps = counts / rows, np.diff(distinct[~np.isnan(distinct)])
         if is_number and len(gaps) >= _FINE:  # most values that it could have do not occur
             shares = np.where(shares < 1 / _FINE, shares * gaps.min() / np.median(gaps), shares)
-        alone *= shares[index[firsts]]
+        own_shares = shares[index[firsts]]
+        alone *= own_shares
         others = whole - hash_columns(values[firsts, None], salt=n)
         _, alike, near_misses = np.unique(others, return_inverse=True, return_counts=True)
-        beside += (near_misses[alike] - 1) * np.minimum(_MARGIN_BESIDE * shares[index[firsts]], 1)
-    return np.where(alone > 1, 1, -np.expm1(-np.maximum(_MARGIN_ALONE * alone, beside)).clip(min=-0.999))
+        beside += (near_misses[alike] - 1) * np.minimum(_MARGIN_BESIDE * own_shares, 1)
+    expected = np.maximum(_MARGIN_ALONE * alone, beside)
+    chance = -np.expm1(-expected)
+    return np.where(alone > 1, 1, chance.clip(max=0.999))

@@ -28,7 +28,8 @@ def background_of(x: Tensor, schema: Schema) -> Tensor:
         own = slice(start, start := start + len(column.feature_names))
         if column.kind == "text":  # which stays empty
             continue
-        ordered = cells[:, own][np.argsort(cells[:, own.start])]
+        order = np.argsort(cells[:, own.start])
+        ordered = cells[order, own]
         values, amounts = ordered[middles], ordered[~np.isnan(ordered[:, 0]), 0]
         is_code = not (amounts % 1).any() and 2 * np.count_nonzero(np.diff(amounts)) < len(amounts)
         if column.kind == "number" and not is_code and (known := int((middles < len(amounts)).sum())):

@@ -59,7 +59,8 @@ def calibration_points(held: Scored, label: int) -> tuple[np.ndarray, np.ndarray
     # Bins of equal rows would leave a rare class's high probabilities to a single one.
     mass = (chances[order] + chances.mean()).cumsum()
     count = int(np.clip(len(order) // _ROWS_IN_A_BIN, 1, _BINS))
-    bins = filter(len, np.split(order, np.searchsorted(mass, mass[-1] * np.arange(1, count) / count)))
+    edges = np.searchsorted(mass, mass[-1] * np.arange(1, count) / count)
+    bins = filter(len, np.split(order, edges))
     means = [np.average([chances[rows], is_hit[rows]], 1, weights[rows]) for rows in bins]
     return tuple(np.transpose(means))
 

@@ -52,6 +52,8 @@ def _grid(column: Column, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not len(known):
         return known[:, 0], known
     places = (np.linspace(0.02, 0.98, _POINTS) * (len(known) - 1)).round().astype(int)
-    cells = np.unique(known[np.argsort(known[:, 0])[places]], axis=0)
+    order = np.argsort(known[:, 0])
+    quantiles = known[order[places]]
+    cells = np.unique(quantiles, axis=0)
     is_dated = column.parts[:1] == ["days"]
     return (cells[:, 0] * 86400).astype("datetime64[s]") if is_dated else cells[:, 0], cells

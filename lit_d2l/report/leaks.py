@@ -39,7 +39,8 @@ def _separate(columns: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Which of the `(columns, rows)` sort the classes apart."""
     shares = np.bincount(labels) / len(labels)
     by_chance = len(labels) * (1 - np.square(shares).sum())
-    changes = np.count_nonzero(np.diff(labels[np.argsort(columns, kind="stable")]), axis=1)
+    orders = np.argsort(columns, kind="stable")
+    changes = np.count_nonzero(np.diff(labels[orders]), axis=1)
     needless = changes - (np.count_nonzero(shares) - 1)
     return (needless < _OF_CLASSES * by_chance) & (by_chance > _FEWEST_CHANGES)
 

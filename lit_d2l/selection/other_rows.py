@@ -79,12 +79,9 @@ def _plan(recipe: Recipe, cv: CrossValidation, own: Structure, usual: Structure,
         folds = [Split(kept, held, held)]
     else:
         folds = make_folds("auto", cv.folds, 1, own, recipe.data.seed)
-    if (
-        times := own.times
-    ) is not None:  # draws go by a row's place, which must not depend on the file's order
-        folds = [
-            dataclasses.replace(f, train=f.train[np.argsort(times[f.train], kind="stable")]) for f in folds
-        ]
+    if own.times is not None:  # draws go by a row's place, which must not depend on the file's order
+        orders = [np.argsort(own.times[fold.train], kind="stable") for fold in folds]
+        folds = [dataclasses.replace(f, train=f.train[order]) for f, order in zip(folds, orders, strict=True)]
     return members_of(recipe, folds, cv, usual)
 
 
