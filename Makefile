@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 INSTALLED := .venv/installed
 FLOORS := .venv/floors
 OLDEST := 3.12
@@ -14,7 +15,7 @@ END_TO_END := \
 	tests/test_compare.py::test_runs_of_format_1_compare_where_they_have_predictions \
 	tests/test_display.py::test_repr_is_what_the_command_prints
 
-.PHONY: setup demo test floors-setup floors lint benchmark
+.PHONY: setup demo test test-all floors-setup floors lint benchmark
 
 setup: $(INSTALLED)
 
@@ -33,7 +34,10 @@ demo: $(INSTALLED) runs/diabetes.csv
 	$(BIN)/lit-d2l tune --config table --data.path runs/diabetes.csv --data.target target --search.trials 12
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m 'not long'
+
+test-all: $(INSTALLED)
+	$(PYTEST)
 
 # The oldest Python and libraries that pyproject.toml allows. Under pyenv, the variable makes that Python visible.
 $(FLOORS)/installed: .ci/floors.py pyproject.toml

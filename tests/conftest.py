@@ -1,3 +1,4 @@
+import functools
 import gc
 import json
 import os
@@ -13,6 +14,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(50_000, 20, 100)
 if os.environ.get("LIT_D2L_DATA"):
     os.environ["LIT_D2L_DATA"] = str(Path(os.environ["LIT_D2L_DATA"]).absolute())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def plugins_sought_once():
+    """Each Trainer reads every installed package's entry points, and the tests make thousands."""
+    from lightning.fabric.utilities import registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "entry_points", functools.cache(registry.entry_points))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -99,7 +99,7 @@ def test_a_folds_probabilities_do_not_depend_on_its_scored_classes():
     np.testing.assert_allclose(before.loc[200:].iloc[:, -3:], after.loc[200:].iloc[:, -3:], atol=1e-6)
 
 
-@pytest.mark.parametrize("classes", [0, 3])
+@pytest.mark.parametrize("classes", [0, pytest.param(3, marks=pytest.mark.long)])
 def test_onnx_holds_the_trees_and_the_trend(classes, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     frame = clusters(400, 0)

@@ -36,7 +36,11 @@ def test_two_processes_train_and_score_as_one_does(cli, metrics):
 
 
 @pytest.mark.parametrize(
-    "recipe", ["table --data.path train.csv --data.target price", "dropout --data.images 12000"]
+    "recipe",
+    [
+        "table --data.path train.csv --data.target price",
+        pytest.param("dropout --data.images 12000", marks=pytest.mark.long),
+    ],
 )
 def test_two_processes_train_the_default_recipes(cli, metrics, request, recipe):
     if recipe.startswith("dropout"):

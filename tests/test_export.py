@@ -30,7 +30,8 @@ def encoded(frame, about):
 
 
 @pytest.mark.parametrize(
-    ("target", "other", "final"), [("price", "band", "average"), ("band", "price", "refit")]
+    ("target", "other", "final"),
+    [("price", "band", "average"), pytest.param("band", "price", "refit", marks=pytest.mark.long)],
 )
 def test_onnxruntime_gives_our_predictions_at_any_batch_size(cli, target, other, final):
     shop(150, 0).to_csv("train.csv", index=False)

@@ -94,7 +94,9 @@ def fill_disk(monkeypatch, after):
     monkeypatch.setattr(Path, "open", open_or_fail)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.long) if n.endswith(" tune") else n for n in RUNS]
+)
 def test_the_same_command_goes_on_after_any_write_has_failed(tmp_path, monkeypatch, eager, name):
     RUNS[name](out=tmp_path / "whole")
     whole = results(tmp_path / "whole")

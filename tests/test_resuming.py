@@ -36,7 +36,9 @@ def outcome(folder, metrics):
     return {**metrics(folder), "seconds": 0}, weights, curves, tables
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize(
+    "name", ["cv", "own", *(pytest.param(name, marks=pytest.mark.long) for name in ("fit", "tune"))]
+)
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(cli, metrics, name):
     line, chance, kills = COMMANDS[name], random.Random(0), 0
     cli(f"{line} --out whole")
@@ -55,7 +57,7 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(cli, metrics, na
     assert kills
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)])
 def test_an_interrupted_fit_fails_and_goes_on_from_its_checkpoint(cli, metrics, sent):
     command = Command(f"{COMMANDS['fit']} --out run")
     command.wait_until(Path("run/last.ckpt").exists)

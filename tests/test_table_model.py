@@ -44,6 +44,7 @@ def test_the_targets_scale_does_not_matter(scale):
     assert scaled.mean["val/rmse"] / scale == pytest.approx(plain.mean["val/rmse"], rel=0.01)
 
 
+@pytest.mark.long
 def test_constant_columns_rare_classes_and_a_hundred_thousand_levels():
     generator = np.random.default_rng(0)
     x = generator.normal(size=200_000)

@@ -60,7 +60,7 @@ def linear_error(data):
     )
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("classes", [2, pytest.param(4, marks=pytest.mark.long)])
 def test_a_table_of_only_text_matches_tf_idf_with_logistic_regression(classes):
     frame = messages(2000)
     x, y = frame[["message"]], pd.qcut(frame["y"], classes, labels=False)

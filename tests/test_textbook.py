@@ -107,6 +107,7 @@ def test_the_answers_on_generated_data(tmp_path):
     assert tour.shows("errors.plot")
 
 
+@pytest.mark.long
 def test_the_answers_on_dropout(tmp_path, fashion_mnist):
     tour = Tour(tmp_path, [DROPOUT])
     np.testing.assert_allclose(tour.table("model.dropout --study")["val/accuracy"], 0.875, atol=0.02)
