@@ -74,11 +74,15 @@ class _Strangers:
         self._met += map(weakref.ref, given)
 
 
-class _FirstAtEnd(Callback):
-    """For what must precede everyone's `on_fit_end`, which a `Checkpoint` cannot."""
+class _IfUntrained(Callback):
+    """Acts before everyone's `on_fit_end`, which a `Checkpoint` cannot, unless training has started."""
 
     def __init__(self, action: Callable[[LightningModule], None]) -> None:
         self._action = action
+
+    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
+        # Leaving also spares each step the calls of one more callback.
+        trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._action(module)
@@ -117,7 +121,7 @@ class _Fit(Checkpoint):
         saved = saved if saved and "loops" in saved else None  # a stack's own is of no use to a Trainer
         is_one_of_several = self._trial or split.number != split.fold
         flags = member_flags(recipe, split, journal, self.name if is_one_of_several else None)
-        flags["callbacks"] = [_FirstAtEnd(partial(self._finish_untrained, fold)), *flags["callbacks"], self]
+        flags["callbacks"] = [_IfUntrained(partial(self._finish_untrained, fold)), *flags["callbacks"], self]
         flags["plugins"].append(JournalIO(journal, self.name, saved))
         with quiet(), interruptions(), closing(self._progress):
             make_trainer(recipe, **flags).fit(
@@ -138,8 +142,6 @@ class _Fit(Checkpoint):
 
     def _finish_untrained(self, fold: Any, module: LightningModule) -> None:
         """With no epoch left, a Trainer neither calls `on_train_end` nor opens the validation rows."""
-        if self._has_finished:
-            return
         if self._best is not None:
             restore(module, self._best)
         for callback in module.trainer.callbacks:  # type: ignore[attr-defined]
