@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from lit_d2l.data.table import TableDataModule
@@ -73,7 +74,9 @@ def leaderboard(
     firsts = dataclasses.replace(nets, members=[bags[0] for bags in nets.by_fold()])
     if len(firsts.members) <= _MOST_FOLDS:
         began = time.perf_counter()
-        values = [_linear(data, member) for member in firsts.members]
+        # NumPy's idle threads spin, and would take the cores from torch's as the two alternate.
+        with threadpool_limits(1, "blas"):
+            values = [_linear(data, member) for member in firsts.members]
         rows.append(row("linear", firsts, values, time.perf_counter() - began))
     rows.append({**rows[0], "model": "constant", "score": scores.mean[f"baseline/{metric}"], "seconds": 0.0})
     rows[-1]["share"] = None
