@@ -63,7 +63,8 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # this pair clears the counts, or the collection would come at once
+        # The pair clears the counts, or a collection would come at once. Counting what is frozen is slow.
+        if gc.get_count()[2] > thresholds[2] and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
         gc.set_threshold(*thresholds)
