@@ -74,7 +74,7 @@ def _calibrates(recipe: Recipe) -> bool:
     return bool(recipe.data.classes) and not has_repeated_id(recipe)
 
 
-def _side_by_side(jobs: Iterable[Callable[[], Any]]) -> list[Any]:
+def side_by_side(jobs: Iterable[Callable[[], Any]]) -> list[Any]:
     """Both libraries release the GIL."""
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         return list(threads.map(lambda job: job(), jobs))
@@ -117,7 +117,7 @@ def blended(outcome: Outcome) -> Blended:
         return _unweighted(rows, train, forests), np.diff(times).tolist()
 
     began = time.perf_counter()
-    blends, times = zip(*_side_by_side(partial(grown, member) for member in outcome.members), strict=True)
+    blends, times = zip(*side_by_side(partial(grown, member) for member in outcome.members), strict=True)
     if kinds:  # the threads' seconds overlap
         seconds = dict(
             zip(kinds, np.sum(times, 0) / np.sum(times) * (time.perf_counter() - began), strict=True)
@@ -206,7 +206,7 @@ def delivered_blend(scored: Blended, nets: Outcome) -> tuple[Blend | None, dict[
         seed = _seed(recipe, members[-1].split.number + 1, n)
         return trees.grow(kinds[n], task, train, None, seed, round(_MORE_ROUNDS * rounds))
 
-    blend = _unweighted(rows, train, _side_by_side(partial(grown, n - 1) for n in kept[1:]))
+    blend = _unweighted(rows, train, side_by_side(partial(grown, n - 1) for n in kept[1:]))
     named = dict.fromkeys(kinds, 0.0) | dict(
         zip([["nets", *kinds][n] for n in kept], shares.tolist(), strict=True)
     )

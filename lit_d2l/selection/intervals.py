@@ -1,7 +1,8 @@
 """Learns how far a table's predictions miss, and where, from rows that were held out."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from lit_d2l.metrics import Scored
 from lit_d2l.predictors.forest import Forest
 from lit_d2l.predictors.interval import Errors, Interval, inputs_for_scale, on_scale
 from lit_d2l.seeding import Purpose, numpy_generator
+from lit_d2l.selection.blending import side_by_side
 from lit_d2l.selection.scoring import scored_folds
 
 _MOST_ROWS, _MOST_CELLS, _MOST_ERRORS = 20_000, 4_000_000, 1999
@@ -93,12 +95,19 @@ def _grown(
     # A leaf of one group's rows would take that group's luck for a rule.
     leaf = max(_ROWS_IN_A_LEAF, len(units) // _MOST_LEAVES, _UNITS_IN_A_LEAF * len(units) // count)
     settings = {"min_samples_leaf": leaf, "max_features": min(1 + inputs.shape[1] // 2, _MOST_TRIED)}
-    grown, total, votes = [], np.full(len(units), 1e-6), np.full(len(units), 1e-6)  # 1 where all saw it
-    for seed in draws.integers(2**31, size=_TREES).tolist():
-        copies = np.bincount(draws.integers(count, size=count), minlength=count)[units]
-        grown.append(ExtraTreeRegressor(random_state=seed, **settings).fit(inputs, wanted, copies))
-        total, votes = total + (copies == 0) * grown[-1].predict(inputs), votes + (copies == 0)
-    return forest_of(grown, 1, [0]), torch.from_numpy(total / votes)
+    seeds = draws.integers(2**31, size=_TREES).tolist()
+    copies = np.stack([np.bincount(draws.integers(count, size=count), minlength=count)[units] for _ in seeds])
+    inputs = np.asfortranarray(inputs, np.float32)  # as the trees want them, unchecked
+
+    def grow(seed: int, weights: np.ndarray) -> Any:
+        return ExtraTreeRegressor(random_state=seed, **settings).fit(
+            inputs, wanted, weights, check_input=False
+        )
+
+    grown = side_by_side(partial(grow, *pair) for pair in zip(seeds, copies, strict=True))
+    guesses, unseen = np.stack([tree.predict(inputs, check_input=False) for tree in grown]), copies == 0
+    scales = (guesses.sum(0, where=unseen) + 1e-6) / (unseen.sum(0) + 1e-6)  # 1 where all saw it
+    return forest_of(grown, 1, [0]), torch.from_numpy(scales)
 
 
 def _spaced(sizes: Tensor) -> Tensor:
