@@ -37,7 +37,7 @@ def outcome(folder, metrics):
 
 
 @pytest.mark.parametrize(
-    "name", ["cv", "own", *(pytest.param(name, marks=pytest.mark.long) for name in ("fit", "tune"))]
+    "name", [pytest.param(n, marks=pytest.mark.long) if n in ("fit", "tune") else n for n in COMMANDS]
 )
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(cli, metrics, name):
     line, chance, kills = COMMANDS[name], random.Random(0), 0
