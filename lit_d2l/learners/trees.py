@@ -1,10 +1,12 @@
 """Grows boosted trees with LightGBM, and extremely randomised ones with scikit-learn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 
 from lit_d2l.learners.table_rows import Arrays
 from lit_d2l.predictors.forest import Forest, Tree
@@ -68,6 +70,12 @@ def is_boosted(kind: str) -> bool:
 def kinds_for(task: Task, count: int) -> list[str]:
     boosts = task.outputs <= _MOST_BOOSTED_CLASSES and not why_no_boosting()
     return [kind for kind in list(KINDS)[:count] if boosts or not is_boosted(kind)]
+
+
+def side_by_side(jobs: Iterable[Callable[[], Any]]) -> list[Any]:
+    """Both libraries release the GIL."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(lambda job: job(), jobs))
 
 
 def grow(

@@ -6,8 +6,7 @@ A scored member's is fitted to its watch rows. The delivered one is scored on no
 import copy
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -74,12 +73,6 @@ def _calibrates(recipe: Recipe) -> bool:
     return bool(recipe.data.classes) and not has_repeated_id(recipe)
 
 
-def side_by_side(jobs: Iterable[Callable[[], Any]]) -> list[Any]:
-    """Both libraries release the GIL."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        return list(threads.map(lambda job: job(), jobs))
-
-
 def _usual_shares(forests: int) -> np.ndarray:
     return np.array(
         [_USUAL_SHARE_OF_NETS] + [(1 - _USUAL_SHARE_OF_NETS) / forests] * forests if forests else [1.0]
@@ -117,7 +110,9 @@ def blended(outcome: Outcome) -> Blended:
         return _unweighted(rows, train, forests), np.diff(times).tolist()
 
     began = time.perf_counter()
-    blends, times = zip(*side_by_side(partial(grown, member) for member in outcome.members), strict=True)
+    blends, times = zip(
+        *trees.side_by_side(partial(grown, member) for member in outcome.members), strict=True
+    )
     if kinds:  # the threads' seconds overlap
         seconds = dict(
             zip(kinds, np.sum(times, 0) / np.sum(times) * (time.perf_counter() - began), strict=True)
@@ -206,7 +201,7 @@ def delivered_blend(scored: Blended, nets: Outcome) -> tuple[Blend | None, dict[
         seed = _seed(recipe, members[-1].split.number + 1, n)
         return trees.grow(kinds[n], task, train, None, seed, round(_MORE_ROUNDS * rounds))
 
-    blend = _unweighted(rows, train, side_by_side(partial(grown, n - 1) for n in kept[1:]))
+    blend = _unweighted(rows, train, trees.side_by_side(partial(grown, n - 1) for n in kept[1:]))
     named = dict.fromkeys(kinds, 0.0) | dict(
         zip([["nets", *kinds][n] for n in kept], shares.tolist(), strict=True)
     )

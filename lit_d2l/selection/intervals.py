@@ -10,12 +10,11 @@ from torch import Tensor
 
 from lit_d2l.data.table import TableDataModule
 from lit_d2l.learners.outcome import Outcome
-from lit_d2l.learners.trees import forest_of
+from lit_d2l.learners.trees import forest_of, side_by_side
 from lit_d2l.metrics import Scored
 from lit_d2l.predictors.forest import Forest
 from lit_d2l.predictors.interval import Errors, Interval, inputs_for_scale, on_scale
 from lit_d2l.seeding import Purpose, numpy_generator
-from lit_d2l.selection.blending import side_by_side
 from lit_d2l.selection.scoring import scored_folds
 
 _MOST_ROWS, _MOST_CELLS, _MOST_ERRORS = 20_000, 4_000_000, 1999
